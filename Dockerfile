@@ -1,6 +1,6 @@
 # Two targets, `gpu` and `cpu`. docs/deploy.md says how to run them.
 
-FROM python:3.11.14-slim-bookworm@sha256:65a93d69fa75478d554f4ad27c85c1e69fa184956261b4301ebaf6dbb0a3543d AS base
+FROM python:3.14-slim-trixie@sha256:9aaa474097d094040649f2162a627c0049b408f52138d980916788d80f04802f AS base
 ENV PATH=/opt/dcformer/bin:$PATH
 
 
@@ -10,8 +10,11 @@ COPY . /src
 
 
 # CUDA's libraries come as wheels, and the container toolkit brings the driver, so no CUDA base image is needed.
+# Those of CUDA 12 run on every driver from 535 on.
 FROM build AS build-gpu
-RUN pip install --no-cache-dir "/src[heic,tensorrt]"
+RUN pip install --no-cache-dir "/src[heic,cuda12]" \
+    && { pip install --no-cache-dir "/src[tensorrt-cu12]" \
+    || echo "Going on without TensorRT: its libraries come from NVIDIA's own index." >&2; }
 
 
 # Here torch only converts weights, and its CPU build is gigabytes smaller.

@@ -1,7 +1,12 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 comma := ,
-GPU_EXTRA := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),$(comma)tensorrt)
+
+# Drivers before 580 run CUDA 12 alone. Later ones run its wheels too, so an environment that has them keeps them.
+DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | grep -Eom1 '^[0-9]+')
+CUDA := $(shell [ -e .venv/cuda12 ] || { [ 0$(DRIVER) -ge 535 ] && [ $(DRIVER) -lt 580 ]; } && echo 12 || echo 13)
+GPU_EXTRA := $(if $(DRIVER),$(comma)cuda$(CUDA))
+TENSORRT := $(if $(filter 12,$(CUDA)),tensorrt-cu12,tensorrt)
 
 .PHONY: install serve test lint gpu-check
 
@@ -25,13 +30,21 @@ gpu-check: .venv/installed-dev
 	$(BIN)/python -m dcformer.bench.gpu_parts $(ARGS)
 	$(BIN)/dcformer bench --device gpu --clients 128 --processes 3 --rounds 2 $(ARGS)
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
-
-.venv/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e '.[bench,heic$(GPU_EXTRA)]'
+# The wheels of two CUDA versions overwrite each other's files, so a change of version starts afresh.
+.venv/cuda$(CUDA):
+	$(PYTHON) -m venv --clear .venv
 	touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e '.[dev$(GPU_EXTRA)]'
+define install
+	$(BIN)/pip install -e '.[$(1)$(GPU_EXTRA)]'
+	$(if $(DRIVER),$(BIN)/pip install -e '.[$(TENSORRT)]' || echo "$(NO_TENSORRT)" >&2)
+endef
+NO_TENSORRT := Going on without TensorRT: its libraries come from NVIDIA's own index. The other GPU backends need nothing from there.
+
+.venv/installed: pyproject.toml .venv/cuda$(CUDA)
+	$(call install,bench$(comma)heic)
+	touch $@
+
+.venv/installed-dev: pyproject.toml .venv/cuda$(CUDA)
+	$(call install,dev)
 	touch $@ .venv/installed

@@ -7,12 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from threading import Event, Lock
-from typing import TypeVar
 
 import numpy as np
 from pydantic import BaseModel
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -105,6 +102,6 @@ def stage_means(turns: Sequence[Turn]) -> dict[str, float]:
     return {stage: float(np.mean([turn.stages[stage] / len(turn.latencies) for turn in turns])) for stage in stages}
 
 
-def alternating(sides: Sequence[T], number: int) -> Sequence[T]:
+def alternating[T](sides: Sequence[T], number: int) -> Sequence[T]:
     """Their order in this round. Every other one runs backwards, so that a drift in the machine favours none."""
     return sides[::-1] if number % 2 else sides

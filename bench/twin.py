@@ -42,6 +42,10 @@ class PixelFrontEnd:
         return pixels.decoded(header.picture, spec.resize)
 
     @staticmethod
+    def held_memory(picture: Image.Image, spec: InputSpec) -> int:
+        return 4 * picture.width * picture.height
+
+    @staticmethod
     def resample(picture: Image.Image, spec: InputSpec) -> np.ndarray:
         (scale,) = spec.scales
         blocks, side = scale.grid[0], scale.samples

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated
 
 import typer
 
@@ -14,14 +14,13 @@ from ..runtime.sources import images_under
 from ..server.scale.rows import row
 from .terminal import complain, printable
 
-A = TypeVar("A", bound=Answer)
 PathsArgument = Annotated[
     list[Path], typer.Argument(metavar="PATH...", readable=False, help="Images, or folders to search for them.")
 ]
 LinesOption = Annotated[bool, typer.Option("--json", help="Print the HTTP reply and `path`, one a line.")]
 
 
-class Printer(Generic[A]):
+class Printer[A: Answer]:
     def __init__(self, as_json: bool, lines: Callable[[A], Sequence[str]]) -> None:
         self._as_json = as_json
         self._lines = lines

@@ -69,6 +69,13 @@ def peak_memory(header: Header, spec: InputSpec) -> int:
     return header.memory + band + 64 * samples  # a few float32 copies of three planes
 
 
+def held_memory(spectrum: Spectrum, spec: InputSpec) -> int:
+    """The bytes that an image holds once it has been read: its spectrum, and the model's input."""
+    if isinstance(spectrum, Band):
+        return spectrum.values.nbytes + 4 * math.prod(spec.shape)
+    return 4 * math.prod(spectrum.picture.size) + 4 * math.prod(spec.shape)
+
+
 def read(data: Encoded, header: Header, spec: InputSpec, threads: int = 1) -> Spectrum:
     """Decode what `spec` needs. The result is the same for any number of `threads`, and does not refer to `data`.
 

@@ -1,6 +1,7 @@
 """A name or a path to a loaded model."""
 
 import os
+from collections.abc import Collection
 
 from ..frontend.image import warm_up
 from ..runtime.batcher import Batcher
@@ -10,9 +11,15 @@ from ..runtime.tasks import open_model
 from .store import resolve
 
 
-def load(model: str | os.PathLike[str] | None = None, *, backend: str = "auto", precision: str | None = None) -> Model:
+def load(
+    model: str | os.PathLike[str] | None = None,
+    *,
+    backend: str = "auto",
+    precision: str | None = None,
+    last: Collection[str] = (),
+) -> Model:
     check_backend(backend)
     bundle = resolve(model)
-    device = Batcher(open_backend(bundle, backend, precision))
+    device = Batcher(open_backend(bundle, backend, precision, last))
     warm_up()
     return open_model(bundle, device)

@@ -9,6 +9,7 @@ import logging
 
 from PIL import Image
 
+from ..runtime.selection import unbuilt_backends
 from .child import run_as_child
 from .loading import load
 from .store import resolve
@@ -16,7 +17,8 @@ from .store import resolve
 log = logging.getLogger("dcformer.hub")
 
 
-def main(model: str, backend: str, precision: str) -> None:
+def main(model: str, backend: str, precision: str, engines: str) -> None:
+    """`engines` is "build", or "later" where a backend that needs none will do."""
     logging.getLogger("dcformer.runtime.selection").setLevel(logging.ERROR)  # the service will say the same
     bundle = resolve(model)
     for name in bundle.manifest.checksums:
@@ -24,7 +26,8 @@ def main(model: str, backend: str, precision: str) -> None:
     log.info("compiling %s for this machine", bundle.name)
     file = io.BytesIO()
     Image.radial_gradient("L").convert("RGB").save(file, "JPEG")
-    with load(bundle.folder, backend=backend, precision=precision or None) as loaded:
+    last = unbuilt_backends(bundle, backend, precision or None) if engines == "later" else ()
+    with load(bundle.folder, backend=backend, precision=precision or None, last=last) as loaded:
         (loaded.classify if loaded.info.task == "classify" else loaded.detect)(file.getvalue())
 
 

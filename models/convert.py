@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -22,7 +21,6 @@ from .options import grid_step
 
 log = logging.getLogger(__name__)
 DRAFT_SCALE = 5 / 7  # of the blocks a side, which halves the work
-AnyClassifier = TypeVar("AnyClassifier", bound=Classifier)
 
 
 def fold_stem(weight: Tensor, bias: Tensor, spec: InputSpec) -> tuple[Tensor, Tensor]:
@@ -87,7 +85,7 @@ def from_timm(rgb: Mapping[str, Tensor], spec: InputSpec, shape: Transformer) ->
     return folded(model)
 
 
-def folded(model: AnyClassifier) -> AnyClassifier:
+def folded[AnyClassifier: Classifier](model: AnyClassifier) -> AnyClassifier:
     """Where each block is one token, a linear front moves into the stem. The answers stay the same."""
     architecture = model.architecture
     front = affine_front(architecture)
@@ -131,7 +129,7 @@ def coarser(model: Classifier) -> Classifier | None:
     return draft
 
 
-def _moved(model: Classifier, smaller: AnyClassifier) -> AnyClassifier:
+def _moved[AnyClassifier: Classifier](model: Classifier, smaller: AnyClassifier) -> AnyClassifier:
     wanted = smaller.state_dict()
     smaller.load_state_dict({name: _resized(name, tensor, wanted[name]) for name, tensor in model.state_dict().items()})
     return smaller.eval().requires_grad_(False)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TypeVar, get_args
+from typing import get_args
 
 from ..frontend.spec import Channel, Scale, low_square, zigzag
 from .architecture import (
@@ -24,7 +24,6 @@ TIMM = "timm/"
 PAPER_SIZE = 256
 MAX_SIZE = 2048
 MAX_BLOCK = 32
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def configure(architecture: Architecture, options: Options, scratch: bool = Fals
     return _fitted(changed) if spec.crop else changed
 
 
-def _given(option: T | None, usual: T) -> T:
+def _given[T](option: T | None, usual: T) -> T:
     return usual if option is None else option
 
 

@@ -4,16 +4,14 @@ Only attention cares where a token lies, so tokens never return to the image's l
 from the order of the block before, in place of two rolls and two reshuffles.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-Table = TypeVar("Table", np.ndarray, Tensor)
 
-
-def _by_window(grid: Table, window: int) -> Table:
+def _by_window[Table: (np.ndarray, Tensor)](grid: Table, window: int) -> Table:
     rows, columns = grid.shape
     return grid.reshape(rows // window, window, columns // window, window).swapaxes(1, 2).reshape(-1, window**2)
 

@@ -3,7 +3,6 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
-from typing import Generic, TypeVar
 
 from .backend import Arrays, Backend
 
@@ -19,10 +18,7 @@ class Job:
         self.kind: Hashable = (graph, *[array.shape for array in inputs.values()])
 
 
-J = TypeVar("J", bound=Job)
-
-
-class Batches(Generic[J]):
+class Batches[J: Job]:
     """Whoever holds this guards `waiting` and `take` with a lock, and calls `run` on no more lanes than there are."""
 
     def __init__(self, backend: Backend, on_batch: Callable[[int], None] | None = None) -> None:

@@ -13,7 +13,7 @@ from .results import BackendInfo
 from .selection import BACKENDS, try_backends
 
 FEATURES = ("avx2", "avxvnni", "avx512f", "avx512vnni", "avx512bf16", "amx-int8", "neon", "dotprod", "i8mm")
-LIBRARIES = dict.fromkeys(("torch", "cuda-bindings", *(candidate.package for candidate in BACKENDS.values())))
+LIBRARIES = dict.fromkeys(("torch", "cuda-bindings", *(name for each in BACKENDS.values() for name in each.packages)))
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,11 @@ def _advice(chosen: BackendInfo | None, refusals: dict[str, str]) -> list[str]:
     advice = []
     if not has_gpu():
         advice.append(
-            "An NVIDIA GPU with driver 580 or later is used with no option set. In a container, pass `--gpus all`."
+            "An NVIDIA GPU with driver 535 or later is used with no option set. In a container, pass `--gpus all`."
         )
-    elif not _version(BACKENDS["tensorrt"].package):
-        advice.append("TensorRT is not installed: run `make install` on this host, or add the `tensorrt` extra.")
+    elif not any(map(_version, BACKENDS["tensorrt"].packages)):
+        extra = "tensorrt-cu12" if cuda_version() < (13, 0) else "tensorrt"
+        advice.append(f"TensorRT is not installed: add the `{extra}` extra, where pip can reach NVIDIA's own index.")
     if has_gpu() and "torch" in refusals and not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
         advice.append("The torch backend needs a C compiler and Python's headers: `apt install gcc python3-dev`.")
     if on_gpu:

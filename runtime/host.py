@@ -2,12 +2,14 @@
 
 import ctypes
 import functools
+import os
 import platform
 
 import joblib
 import llvmlite.binding as llvm
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
+_MFD_CLOEXEC = 1
 
 
 @functools.cache
@@ -42,3 +44,11 @@ def reuse_memory(largest: int, spare: int) -> None:
         for size in min(largest, 32 << 20), largest:  # older versions refuse more than the first
             libc.mallopt(_M_MMAP_THRESHOLD, size)
         libc.mallopt(_M_TRIM_THRESHOLD, spare)
+
+
+def memory_file(name: str) -> int:
+    """`os.memfd_create`, which portable builds of Python lack. Linux only."""
+    file = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
+    if file < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return file

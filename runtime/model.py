@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
-from typing import Any, Self, TypeVar, cast, overload
+from typing import Any, Self, cast, overload
 
 from ..frontend import image as coefficients
 from ..frontend.errors import ImageError
@@ -18,8 +18,6 @@ from .results import Classification, Detections, ModelInfo
 from .sources import Source, encoded
 from .view import View
 from .workers import Workers
-
-T = TypeVar("T")
 
 
 class Stopwatch:
@@ -49,7 +47,7 @@ class Model:
     memory stays flat however many images there are, and their `start_` forms return at once.
     """
 
-    front_end: Any = coefficients  # `probe`, `read` and `resample`; the benchmark's RGB twin brings its own
+    front_end: Any = coefficients  # the benchmark's RGB twin brings its own
 
     def __init__(self, bundle: Bundle, device: Device, workers: Workers | None = None) -> None:
         manifest = bundle.manifest
@@ -131,7 +129,7 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self, image: Source, answer: Callable[[Header, InputSpec, object, Stopwatch], T]) -> Future[T]:
+    def _start[T](self, image: Source, answer: Callable[[Header, InputSpec, object, Stopwatch], T]) -> Future[T]:
         """Read an image on a worker, and have `answer` take it from its header, its own spec and its spectrum."""
         if not isinstance(image, str | os.PathLike | bytes | bytearray | memoryview):
             raise TypeError(f"expected a path or the bytes of an image file, got {type(image).__name__}")
@@ -143,22 +141,24 @@ class Model:
             header = self.front_end.probe(data)
             spec = self.spec.fitted(header.width, header.height)
             watch.lap("probe")
-            with self._workers.reserve(coefficients.peak_memory(header, spec)):
+            with self._workers.reserve(coefficients.peak_memory(header, spec)) as shrink:
                 watch.lap("queue")
                 spectrum = self.front_end.read(data, header, spec, self._workers.share())
+                del data
+                shrink(self.front_end.held_memory(spectrum, spec))  # more wait for a GPU than are being read
                 watch.lap("read")
                 return answer(header, spec, spectrum, watch)
 
         return self._workers.submit(job, watch.stop)
 
-    def _one_or_all(
+    def _one_or_all[T](
         self, images: Source | Iterable[Source], start: Callable[[Source], Future[T]]
     ) -> T | list[T | ImageError]:
         if isinstance(images, str | bytes | bytearray | memoryview) or not isinstance(images, Iterable):
             return start(cast(Source, images)).result()
         return list(self._each(images, start))
 
-    def _each(self, images: Iterable[Source], start: Callable[[Source], Future[T]]) -> Iterator[T | ImageError]:
+    def _each[T](self, images: Iterable[Source], start: Callable[[Source], Future[T]]) -> Iterator[T | ImageError]:
         ahead: deque[Future[T]] = deque()
         try:
             for image in images:
@@ -172,7 +172,7 @@ class Model:
                 self.abandon(future)
 
 
-def _outcome(future: Future[T]) -> T | ImageError:
+def _outcome[T](future: Future[T]) -> T | ImageError:
     error = future.exception()
     if isinstance(error, ImageError):
         error.__cause__ = error.__context__ = None  # a traceback would keep the file's bytes alive

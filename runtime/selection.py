@@ -1,13 +1,17 @@
 """Picks the backend."""
 
+import contextlib
 import importlib
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
 from .backend import Backend
 from .bundle import Bundle
 from .cuda.devices import find_gpus, has_gpu
+from .engines.libraries import LIBRARIES, TENSORRT, TENSORRT_RTX
+from .engines.store import SOURCES, needs_build
 from .errors import BackendUnavailable, BadBundle, BadOption
 
 log = logging.getLogger(__name__)
@@ -18,24 +22,29 @@ class Candidate:
     module: str
     factory: str
     kind: str  # "cpu" or "gpu"
-    package: str  # the distribution that does the computing
+    packages: tuple[str, ...]  # the distributions that can do the computing
 
 
 BACKENDS = {  # in the order that `auto` tries them; docs/gpu.md says why
-    "tensorrt": Candidate("tensorrt", "TensorRtBackend", "gpu", "tensorrt-cu13"),
-    "tensorrt-rtx": Candidate("tensorrt", "TensorRtRtxBackend", "gpu", "tensorrt-rtx-cu13-libs"),
-    "torch": Candidate("torch", "TorchBackend", "gpu", "triton"),
-    "onnxruntime-cuda": Candidate("onnxruntime_cuda", "OnnxRuntimeCudaBackend", "gpu", "onnxruntime-gpu"),
-    "numba": Candidate("numba", "NumbaBackend", "cpu", "numba"),
-    "openvino": Candidate("openvino", "OpenVinoBackend", "cpu", "openvino"),
-    "onnxruntime": Candidate("onnxruntime", "OnnxRuntimeBackend", "cpu", "onnxruntime"),
+    "tensorrt": Candidate("tensorrt", "TensorRtBackend", "gpu", tuple(TENSORRT.builds.values())),
+    "tensorrt-rtx": Candidate("tensorrt", "TensorRtRtxBackend", "gpu", tuple(TENSORRT_RTX.builds.values())),
+    "torch": Candidate("torch", "TorchBackend", "gpu", ("triton",)),
+    "onnxruntime-cuda": Candidate("onnxruntime_cuda", "OnnxRuntimeCudaBackend", "gpu", ("onnxruntime-gpu",)),
+    "numba": Candidate("numba", "NumbaBackend", "cpu", ("numba",)),
+    "openvino": Candidate("openvino", "OpenVinoBackend", "cpu", ("openvino",)),
+    "onnxruntime": Candidate("onnxruntime", "OnnxRuntimeBackend", "cpu", ("onnxruntime",)),
 }
 GROUPS = ("auto", "cpu", "gpu")
 
 
-def open_backend(bundle: Bundle, name: str = "auto", precision: str | None = None) -> Backend:
-    """Load and warm up a backend. One asked for by name works or fails; a group gives its first that works."""
-    backend, refusals = try_backends(bundle, name, precision)
+def open_backend(
+    bundle: Bundle, name: str = "auto", precision: str | None = None, last: Collection[str] = ()
+) -> Backend:
+    """Load and warm up a backend. One asked for by name works or fails; a group gives its first that works.
+
+    Those in `last` are tried only if no other works.
+    """
+    backend, refusals = try_backends(bundle, name, precision, last)
     reasons = by_reason(refusals)
     if backend is None:
         raise BackendUnavailable(f"the backend {name} cannot run {bundle.name} here ({'; '.join(reasons)})")
@@ -46,6 +55,21 @@ def open_backend(bundle: Bundle, name: str = "auto", precision: str | None = Non
         "%s runs on %s in %s, on %s", bundle.name, backend.info.backend, backend.info.precision, backend.info.device
     )
     return backend
+
+
+def unbuilt_backends(bundle: Bundle, name: str, precision: str | None) -> tuple[str, ...]:
+    """Those of a group that would first spend minutes on building engines."""
+    precision, unbuilt = precision or "float16", []
+    if name in ("auto", "gpu") and bundle.has(SOURCES.get(precision, "")):
+        for library in LIBRARIES.values():
+            with contextlib.suppress(BackendUnavailable):
+                library.for_gpus(gpus := find_gpus())
+                unbuilt += [library.name] * needs_build(bundle, library, gpus, precision)
+    return tuple(unbuilt)
+
+
+def is_preferred(name: str, over: str) -> bool:
+    return list(BACKENDS).index(name) < list(BACKENDS).index(over)
 
 
 def check_backend(name: str) -> None:
@@ -65,11 +89,13 @@ def _check_name(name: str) -> None:
         raise BadOption(f"expected one of the backends {', '.join((*GROUPS, *BACKENDS))}, got {name!r}")
 
 
-def try_backends(bundle: Bundle, name: str, precision: str | None) -> tuple[Backend | None, dict[str, str]]:
+def try_backends(
+    bundle: Bundle, name: str, precision: str | None, last: Collection[str] = ()
+) -> tuple[Backend | None, dict[str, str]]:
     """The first backend that works, and why each before it did not."""
     _check_name(name)
     refusals = {}
-    for key, candidate in BACKENDS.items():
+    for key, candidate in sorted(BACKENDS.items(), key=lambda item: item[0] in last):
         if name in ("auto", key, candidate.kind):
             try:
                 return _open(candidate, bundle, precision), refusals

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 
 from .backend import Arrays, Backend, Batch
 from .backends.onnxruntime import OnnxRuntimeBackend, run_session
@@ -21,7 +20,6 @@ from .errors import BackendUnavailable
 from .parity import Example
 
 log = logging.getLogger(__name__)
-CUDA = "CUDAExecutionProvider"
 
 
 class StagedBackend(Backend):
@@ -71,16 +69,14 @@ class CudaHeads(Backend):
 
     def __init__(self, bundle: Bundle) -> None:
         super().__init__(bundle)
-        if CUDA not in ort.get_available_providers():
-            raise BackendUnavailable("this build of ONNX Runtime has no CUDA")
-        ort.preload_dlls()
-        path, sessions = bundle.onnx(bundle.manifest.buckets[0], "float32"), []
-        for gpu in find_gpus():
-            settings = {"device_id": str(gpu.index), "cudnn_conv_algo_search": "HEURISTIC"}  # not anew for each count
-            sessions.append(ort.InferenceSession(path, providers=[(CUDA, settings)]))
-            if sessions[-1].get_providers()[0] != CUDA:
-                raise BackendUnavailable("ONNX Runtime's CUDA provider needs the libraries of CUDA 13 and cuDNN 9")
-        self._sessions = itertools.cycle(sessions)
+        from .backends.onnxruntime_cuda import cuda_session, load_provider
+
+        load_provider()
+        path = bundle.onnx(bundle.manifest.buckets[0], "float32")
+        search = {"cudnn_conv_algo_search": "HEURISTIC"}  # not anew for each count
+        self._sessions = itertools.cycle(
+            [cuda_session(path, {"device_id": str(g.index), **search}) for g in find_gpus()]
+        )
 
     def run(self, graph: str, inputs: Batch, threads: int = 1) -> Arrays:
         return run_session(next(self._sessions), inputs)

@@ -4,12 +4,11 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from .host import core_count
 
-T = TypeVar("T")
 MEMORY_BUDGET = 512 << 20
+Shrink = Callable[[int], None]  # gives back all of a reservation but this many bytes
 
 
 class Budget:
@@ -21,18 +20,24 @@ class Budget:
         self._freed = threading.Condition()
 
     @contextlib.contextmanager
-    def reserve(self, size: int) -> Iterator[None]:
+    def reserve(self, size: int) -> Iterator[Shrink]:
         """Wait, in turn, until `size` bytes fit. An image larger than the whole budget runs alone."""
-        size = min(size, self.size)
+        held = min(size, self.size)
         with self._turn, self._freed:
-            self._freed.wait_for(lambda: self._free >= size)
-            self._free -= size
-        try:
-            yield
-        finally:
+            self._freed.wait_for(lambda: self._free >= held)
+            self._free -= held
+
+        def shrink(size: int) -> None:
+            nonlocal held
             with self._freed:
-                self._free += size
+                self._free += max(held - size, 0)
+                held = min(held, size)
                 self._freed.notify()
+
+        try:
+            yield shrink
+        finally:
+            shrink(0)
 
 
 class Workers:
@@ -45,7 +50,7 @@ class Workers:
         self._pool = ThreadPoolExecutor(self.size, "dcformer")
         self._jobs: dict[Future, Callable[[], None] | None] = {}
 
-    def submit(self, job: Callable[[], T], stop: Callable[[], None] | None = None) -> Future[T]:
+    def submit[T](self, job: Callable[[], T], stop: Callable[[], None] | None = None) -> Future[T]:
         """`stop` asks the job to end early, once it has begun."""
         held = [job]  # a cancelled job stays in the pool's queue, but its image must not
 

@@ -9,7 +9,6 @@ import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import TypeVar
 
 from starlette.requests import Request
 from starlette.types import Message, Send
@@ -30,8 +29,6 @@ from .uploads import Upload
 
 log = logging.getLogger(__name__)
 STUCK_SECONDS = 30  # longer than any stage takes, however short the deadline
-A = TypeVar("A", bound=Answer)
-Image = TypeVar("Image")
 
 _KEY = "dcformer.call"
 _GIVEN_ID = re.compile(rb"[\w.:=-]{1,128}")  # nothing that could pass for more in a log or a header
@@ -92,7 +89,7 @@ class Call:
         """Count memory that the request takes beyond its upload."""
         self._claim.add_bytes(size)
 
-    async def run(
+    async def run[Image, A: Answer](
         self, images: Sequence[Image], start: Callable[[Image], Future[A]], timeout: float | None = None
     ) -> list[A | BaseException]:
         """An outcome for each image. Once the deadline has passed or the client has left, the rest are dropped."""
@@ -165,7 +162,7 @@ class Call:
         self._timings["upload"] = (time.perf_counter() - self._start) * 1000
         self._desk.metrics.stages(self._name, self._timings)
 
-    def _outcome(self, future: Future[A]) -> A | BaseException:
+    def _outcome[A: Answer](self, future: Future[A]) -> A | BaseException:
         metrics = self._desk.metrics
         if error := future.exception():
             metrics.count("images", self._name, (error if isinstance(error, DCFormerError) else DCFormerError).code)

@@ -13,7 +13,7 @@ from ..hub.store import resolve
 from ..runtime.backend import Backend
 from ..runtime.bundle import Bundle
 from ..runtime.errors import BadBundle, BadOption
-from ..runtime.selection import check_backend, open_backend
+from ..runtime.selection import check_backend, is_preferred, open_backend, unbuilt_backends
 from .errors import PreparationFailed
 from .ledger import Notice
 from .memory import tidy
@@ -24,7 +24,14 @@ from .settings import Settings
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.5
 Offer = Callable[[Backend], Callable[[], object]]  # serves a backend; what it gives waits until that is out of use
+Served = tuple[Backend, Callable[[], object]]
 Stamp = frozenset[tuple[object, ...]]
+
+
+def _open_soon(bundle: Bundle, settings: Settings) -> Backend:
+    """On a backend that is ready, if there is one. The keeper moves it to a better one once that has its engines."""
+    unbuilt = unbuilt_backends(bundle, settings.backend, settings.precision)
+    return open_backend(bundle, settings.backend, settings.precision, last=unbuilt)
 
 
 def open_backends(settings: Settings) -> list[Backend]:
@@ -35,7 +42,7 @@ def open_backends(settings: Settings) -> list[Backend]:
     if twice := {name for name in names if names.count(name) > 1}:
         raise BadOption(f"two models are named {twice.pop()!r}; a bundle's name is its folder's, so rename one")
     with contextlib.ExitStack() as stack:
-        opened = (open_backend(bundle, settings.backend, settings.precision) for bundle in bundles)
+        opened = (_open_soon(bundle, settings) for bundle in bundles)
         backends = [stack.enter_context(contextlib.closing(backend)) for backend in opened]
         warm_up()
         stack.pop_all()
@@ -47,7 +54,7 @@ class Keeper:
 
     def __init__(self, settings: Settings, offer: Offer, notice: Notice, metrics: Metrics) -> None:
         self._settings, self._offer, self._notice, self._metrics = settings, offer, notice, metrics
-        self._served: dict[str, tuple[Backend, Callable[[], object]]] = {}
+        self._served: dict[str, Served] = {}
         self._threads: list[threading.Thread] = []
         self._rehearsals: set[Child] = set()
         self._loading = threading.Lock()
@@ -55,13 +62,11 @@ class Keeper:
 
     def start(self, backends: list[Backend]) -> None:
         """Takes the backends out of the list, so that one which is swapped out is left with no reference."""
-        while backends:
-            name = self._serve(backends.pop(0))
-            self._threads.append(threading.Thread(target=self._watch, args=[name], daemon=True))
+        with self._loading:
+            while backends:
+                self._spawn(self._watch, self._serve(backends.pop(0)))
         if standby := standby_of(self._settings):
-            self._threads.append(threading.Thread(target=self._stand_by, args=[standby], daemon=True))
-        for thread in self._threads:
-            thread.start()
+            self._spawn(self._stand_by, standby)
 
     def stop(self) -> None:
         """Load nothing more."""
@@ -78,9 +83,37 @@ class Keeper:
         while self._served:
             _retire(*self._served.popitem()[1])
 
+    def _spawn(self, work: Callable[..., None], *arguments: object) -> None:
+        thread = threading.Thread(target=work, args=arguments, daemon=True)
+        thread.start()
+        self._threads.append(thread)
+
     def _serve(self, backend: Backend) -> str:
-        self._served[backend.bundle.name] = backend, self._offer(backend)
-        return backend.bundle.name
+        bundle = backend.bundle
+        self._served[bundle.name] = backend, self._offer(backend)
+        unbuilt = unbuilt_backends(bundle, self._settings.backend, self._settings.precision)
+        if unbuilt and is_preferred(unbuilt[0], backend.info.backend):
+            log.info("%s answers on %s while %s builds its engines", bundle.name, backend.info.backend, unbuilt[0])
+            self._spawn(self._build_engines, bundle)
+        return bundle.name
+
+    def _build_engines(self, bundle: Bundle) -> None:
+        """Once they are built, serve the bundle on them, unless a newer one has taken its place."""
+        try:
+            self._rehearse(str(bundle.folder), _log_line, yields=True, engines="build")
+            with self._loading:
+                if self._stopping.is_set() or self._bundle(bundle.name) is not bundle:
+                    return
+                retiring = self._served[bundle.name]
+                backend = _open_soon(bundle, self._settings)
+                if not is_preferred(backend.info.backend, retiring[0].info.backend):
+                    return backend.close()
+                self._served[bundle.name] = backend, self._offer(backend)
+            _retire(*retiring)
+            del retiring
+            tidy()
+        except Exception as error:
+            self._complain(f"{bundle.name} stays on the backend that it has", error)
 
     def _stand_by(self, name: str) -> None:
         def report(line: str) -> None:
@@ -131,9 +164,9 @@ class Keeper:
         if new.manifest.task != old.manifest.task:
             raise BadBundle(f"expected a bundle for the task {old.manifest.task}, got one for {new.manifest.task}")
         log.info("found a new bundle in %s", folder)
-        self._rehearse(str(folder), lambda line: log.info("%s", line), yields=False)  # or load could put it off
-        retiring = self._served[name]
-        self._load(new, stamp)
+        self._rehearse(str(folder), _log_line, yields=False)  # or load could put it off
+        retiring = self._load(new, stamp)
+        assert retiring
         self._metrics.count("swaps", name, "swapped")
         log.info("swapped in the new %s", name)
         _retire(*retiring)
@@ -141,8 +174,9 @@ class Keeper:
         tidy()
         log.info("freed the old %s", name)
 
-    def _rehearse(self, model: str, report: Callable[[str], None], yields: bool) -> None:
-        child = Child("rehearsal", model, self._settings.backend, self._settings.precision or "", report=report)
+    def _rehearse(self, model: str, report: Callable[[str], None], yields: bool, engines: str = "later") -> None:
+        settings = self._settings
+        child = Child("rehearsal", model, settings.backend, settings.precision or "", engines, report=report)
         self._rehearsals.add(child)
         if yields:
             child.lower_priority()
@@ -153,21 +187,28 @@ class Keeper:
         finally:
             self._rehearsals.discard(child)
 
-    def _load(self, bundle: Bundle, stamp: Stamp | None = None) -> None:
+    def _load(self, bundle: Bundle, stamp: Stamp | None = None) -> Served | None:
+        """Gives what it has replaced."""
         with self._loading:
             if self._stopping.is_set():
                 raise DCFormerError("the service is stopping")
-            backend = open_backend(bundle, self._settings.backend, self._settings.precision)
+            backend = _open_soon(bundle, self._settings)
             if stamp and _stamp(bundle.folder) != stamp:
                 backend.close()
                 raise BadBundle(f"{bundle.folder} changed while it was loaded")
+            replaced = self._served.get(bundle.name)
             self._serve(backend)
+            return replaced
 
     def _complain(self, what: str, error: Exception) -> str:
         known = isinstance(error, DCFormerError)
         if not self._stopping.is_set():
             log.error("%s: %s", what, error, exc_info=not known)
         return str(error) if known else "the service's log has the cause"
+
+
+def _log_line(line: str) -> None:
+    log.info("%s", line)
 
 
 def _retire(backend: Backend, wait_until_unused: Callable[[], object]) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..runtime.host import memory_file
 from ..runtime.manifest import Task
 from .settings import Settings
 
@@ -35,7 +36,7 @@ class Plan:
 
 def send_order(orders: socket.socket, order: object, files: Sequence[int] = ()) -> None:
     """The order goes in a file, since a model's labels can be more than a socket holds."""
-    with os.fdopen(os.memfd_create("dcformer-order"), "wb") as file:
+    with os.fdopen(memory_file("dcformer-order"), "wb") as file:
         pickle.dump(order, file)
         file.seek(0)
         socket.send_fds(orders, [b"o"], [file.fileno(), *files])

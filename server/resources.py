@@ -11,11 +11,11 @@ from pathlib import Path
 
 from ..runtime.host import core_count
 from ..runtime.manifest import Task
-from ..runtime.workers import MEMORY_BUDGET, Budget, Workers
+from ..runtime.workers import MEMORY_BUDGET, Budget, Shrink, Workers
 from .ledger import Ledger
 
 MIN_MEMORY = 128 << 20
-DETECTION_MEMORY = 192 << 20  # a core; it holds a 12 MP photo, whose reservation lasts while the model runs
+DETECTION_MEMORY = 192 << 20  # a core; it holds a 12 MP photo
 
 
 class Resources:
@@ -51,13 +51,19 @@ class _BudgetPart(Budget):
         self._lock_file = lock_file
 
     @contextlib.contextmanager
-    def reserve(self, size: int) -> Iterator[None]:
-        with super().reserve(size):
+    def reserve(self, size: int) -> Iterator[Shrink]:
+        with super().reserve(size) as shrink:
             if size <= self.size:
-                yield
+                yield shrink
                 return
             import fcntl  # Windows lacks it, and has one process
 
             with Path(f"/proc/self/fd/{self._lock_file}").open("rb") as opening:  # a lock belongs to one opening
                 fcntl.flock(opening, fcntl.LOCK_EX)
-                yield
+
+                def shrink_and_unlock(size: int) -> None:
+                    shrink(size)
+                    if size <= self.size:
+                        fcntl.flock(opening, fcntl.LOCK_UN)
+
+                yield shrink_and_unlock

@@ -1,7 +1,7 @@
 """What requests and replies hold, beyond the results that the Python API shares."""
 
 import functools
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, ConfigDict, Field, SerializeAsAny, ValidationError
@@ -9,8 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field, SerializeAsAny, ValidationErr
 from ..frontend.errors import DCFormerError
 from ..runtime.results import Answer, ModelInfo
 from .errors import BadQuery
-
-A = TypeVar("A", bound=Answer)
 
 
 class Query(BaseModel):
@@ -49,7 +47,7 @@ class Failure(BaseModel):
         return cls(error=str(error), code=error.code)
 
 
-class BatchReply(BaseModel, Generic[A]):
+class BatchReply[A: Answer](BaseModel):
     results: list[SerializeAsAny[A] | Failure] = Field(description="One for each file, in the order sent")
 
 

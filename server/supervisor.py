@@ -4,7 +4,6 @@ import contextlib
 import functools
 import logging
 import math
-import os
 import selectors
 import socket
 import subprocess
@@ -14,7 +13,7 @@ import time
 from collections.abc import Callable
 
 from ..runtime.backend import Backend
-from ..runtime.host import core_count
+from ..runtime.host import core_count, memory_file
 from ..runtime.manifest import Task
 from ..runtime.remote.link import Link
 from ..runtime.remote.owner import Owner
@@ -71,9 +70,9 @@ class _Child:
 class Supervisor:
     def __init__(self, settings: Settings, processes: int) -> None:
         self._settings = settings
-        self._ledger_file = os.memfd_create("dcformer-ledger")
+        self._ledger_file = memory_file("dcformer-ledger")
         self._ledger = Ledger(processes, self._ledger_file)
-        self._locks: dict[Task, int] = {task: os.memfd_create("dcformer-lock") for task in KINDS}
+        self._locks: dict[Task, int] = {task: memory_file("dcformer-lock") for task in KINDS}
         self._metrics = Metrics(self._ledger, processes)
         self._keeper = Keeper(settings, self._offer, self._ledger.standby, self._metrics)
         self._owners: dict[str, Owner] = {}

@@ -5,13 +5,10 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from .errors import BadRun
-
-Record = TypeVar("Record", bound=BaseModel)
 
 
 @contextlib.contextmanager
@@ -32,7 +29,7 @@ def write_record(path: Path, record: BaseModel) -> None:
         partial.write_text(json.dumps(record.model_dump(mode="json")) + "\n")
 
 
-def read_record(path: Path, kind: type[Record], version: int, what: str) -> Record:
+def read_record[Record: BaseModel](path: Path, kind: type[Record], version: int, what: str) -> Record:
     try:
         fields = json.loads(path.read_bytes())
         check_version(path, fields, version)

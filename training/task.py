@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from timm.optim import param_groups_weight_decay  # pyright: ignore[reportPrivateImportUsage]
 from torch import nn
@@ -10,7 +10,6 @@ from torch import nn
 from .schedule import Schedule
 
 Groups = list[dict[str, Any]]
-Item = TypeVar("Item")
 _LEAST_VALIDATED = 100
 _TABLES = ("table", "pos_embed", "cls_token")  # like biases and norms, they do not decay
 
@@ -51,7 +50,7 @@ class Task(ABC):
             for inside, scale in ((True, lr_scale), (False, 1))
         ]
 
-    def to_validate(self, examples: Sequence[Item], last: bool) -> Sequence[Item]:
+    def to_validate[Item](self, examples: Sequence[Item], last: bool) -> Sequence[Item]:
         """Before the last epoch, an even sample of a set so large that it would take much of the run's time."""
         count = len(examples) if last else min(len(examples), max(_LEAST_VALIDATED, self.count // 8))
         return [examples[len(examples) * place // count] for place in range(count)]

@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Callable, Iterator
 from itertools import chain, count
 from pathlib import Path
-from typing import TypeVar
 
 from ..models.presets import PRESETS
 from ..models.rcnn.presets import RcnnPreset
@@ -18,8 +17,6 @@ from .run import CACHE, RECORD, claimed
 from .settings import Settings
 from .task import Task
 from .world import World, find_world, joined
-
-Kind = TypeVar("Kind", bound=Task)
 
 
 def open_task(settings: Settings, folder: Path, world: World) -> Task:
@@ -39,7 +36,7 @@ def train(given: Settings, folder: Path, resume: bool = False) -> list[str]:
 
 
 @contextlib.contextmanager
-def trained(
+def trained[Kind: Task](
     given: Settings, folder: Path, resume: bool, build: Callable[[Settings, Path, World], Kind]
 ) -> Iterator[tuple[Kind, World]]:
     """Run the loop to its end, and hold the folder while the caller writes the results."""

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
@@ -13,8 +13,6 @@ from torch.utils._pytree import tree_map_only
 from ..frontend.errors import DCFormerError
 from ..runtime.host import core_count, reuse_memory
 from .settings import Precision
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -32,14 +30,14 @@ class World:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
-    def move(self, nest: Item) -> Item:
+    def move[Item](self, nest: Item) -> Item:
         return tree_map_only(Tensor, lambda tensor: tensor.to(self.device, non_blocking=True), nest)
 
-    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+    def share[Item](self, items: Sequence[Item]) -> Sequence[Item]:
         """This process's part. `gather` puts the parts' results back in order."""
         return items[len(items) * self.rank // self.size : len(items) * (self.rank + 1) // self.size]
 
-    def gather(self, items: list[Item]) -> list[Item]:
+    def gather[Item](self, items: list[Item]) -> list[Item]:
         if self.size == 1:
             return items
         parts: list[Any] = [None] * self.size
@@ -51,7 +49,7 @@ class World:
             distributed.all_reduce(tensor)
         return tensor / self.size
 
-    def once(self, work: Callable[[], Item]) -> Item:
+    def once[Item](self, work: Callable[[], Item]) -> Item:
         """The first process does the work, and all get its result or its error."""
         outcomes: list[Any] = []
         if self.first:

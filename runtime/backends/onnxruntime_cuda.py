@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import onnx
 import onnxruntime as ort
@@ -9,13 +10,29 @@ import onnxruntime as ort
 from ..backend import pick_precision
 from ..bundle import Bundle
 from ..cuda.backend import GpuBackend, Ports
-from ..cuda.devices import Gpu, find_gpus
+from ..cuda.devices import Gpu, check_build, find_gpus
 from ..cuda.lane import Lane, Work
 from ..errors import BackendUnavailable
 from ..float16 import to_float16
 from ..shapes import fixed
 
 PROVIDER = "CUDAExecutionProvider"
+
+
+def load_provider() -> None:
+    check_build("ONNX Runtime", ort.cuda_version)
+    ort.preload_dlls()
+
+
+def cuda_session(
+    model: Path | bytes, settings: Mapping[str, str], options: ort.SessionOptions | None = None
+) -> ort.InferenceSession:
+    session = ort.InferenceSession(model, options, [(PROVIDER, dict(settings))], enable_fallback=0)
+    if session.get_providers()[0] != PROVIDER:  # it turns to the CPU in silence
+        raise BackendUnavailable(
+            f"ONNX Runtime's CUDA provider did not load; it needs the libraries of CUDA {ort.cuda_version} and cuDNN 9"
+        )
+    return session
 
 
 class OnnxRuntimeCudaBackend(GpuBackend):
@@ -26,9 +43,7 @@ class OnnxRuntimeCudaBackend(GpuBackend):
     def __init__(self, bundle: Bundle, precision: str | None = None, gpus: Sequence[Gpu] | None = None) -> None:
         gpus = gpus or find_gpus()
         precision = pick_precision(precision, {"float16": True})
-        if PROVIDER not in ort.get_available_providers():
-            raise BackendUnavailable("this build of ONNX Runtime has no CUDA; install onnxruntime-gpu in its place")
-        ort.preload_dlls()
+        load_provider()
         self._threads: list[ThreadPoolExecutor] = []
         self._models = {
             name: fixed(to_float16(onnx.load(bundle.onnx(name, "float32"))), graph.shapes).SerializeToString()
@@ -41,9 +56,7 @@ class OnnxRuntimeCudaBackend(GpuBackend):
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1
         settings = {"device_id": str(lane.gpu.index), "user_compute_stream": str(lane.stream), "enable_cuda_graph": "1"}
-        session = ort.InferenceSession(self._models[graph], options, [(PROVIDER, settings)], enable_fallback=0)
-        if session.get_providers()[0] != PROVIDER:  # it turns to the CPU in silence
-            raise BackendUnavailable("its CUDA provider did not load; it needs the libraries of CUDA 13 and cuDNN 9")
+        session = cuda_session(self._models[graph], settings, options)
         self._threads.append(thread := ThreadPoolExecutor(1, "onnxruntime", lane.enter))
 
         def bucket(size: int) -> Work:

@@ -12,7 +12,6 @@ from ..cuda.devices import Gpu, find_gpus
 from ..cuda.lane import CudaError, Lane, Work
 from ..engines.libraries import TENSORRT, TENSORRT_RTX
 from ..engines.store import engine_files, profiles
-from ..errors import BackendUnavailable
 
 
 class TensorRtBackend(GpuBackend):
@@ -21,10 +20,7 @@ class TensorRtBackend(GpuBackend):
     def __init__(self, bundle: Bundle, precision: str | None = None, gpus: Sequence[Gpu] | None = None) -> None:
         gpus = gpus or find_gpus()
         precision = pick_precision(precision, {"float16": True, "int8": bundle.has("int8")})
-        self._trt = self.library.load()
-        for gpu in gpus:
-            if not self.library.supports(gpu):
-                raise BackendUnavailable(f"it does not support the {gpu.name}")
+        self._trt = self.library.for_gpus(gpus)
         self._logger = self._trt.Logger(self._trt.Logger.WARNING)
         self._engines: dict[tuple[Gpu, str], tuple[Any, Any]] = {}
         self._scratch: dict[Lane, tuple[int, int]] = {}  # address and size
@@ -64,7 +60,7 @@ class TensorRtBackend(GpuBackend):
                 if (engine := runtime.deserialize_cuda_engine(file.read_bytes())) is not None:
                     self._made.append(engine)
                     return engine
-        raise BackendUnavailable(f"it cannot load the engine that it built for {graph} on the {gpu.name}")
+        raise AssertionError("`engine_files` raises once it has no more")
 
     def _settings(self, engine: Any) -> Any:
         self._made.append(settings := engine.create_runtime_config())

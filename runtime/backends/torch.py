@@ -11,7 +11,7 @@ from ..backend import pick_precision
 from ..bundle import Bundle
 from ..cuda.backend import GpuBackend, Ports
 from ..cuda.buckets import BUCKETS
-from ..cuda.devices import Gpu, find_gpus
+from ..cuda.devices import Gpu, check_build, find_gpus
 from ..cuda.lane import Buffer, Lane, Work
 from ..errors import BackendUnavailable
 from ..fused.plan import Plan, Scratch, compile_all
@@ -41,15 +41,14 @@ class TorchBackend(GpuBackend):
 
 
 def fold_networks(swins: Mapping[str, Swin], gpus: Sequence[Gpu]) -> dict[tuple[Gpu, str], FusedSwin]:
-    if not torch.cuda.is_available():
-        raise BackendUnavailable(f"torch {torch.__version__} cannot use the GPU; install a build for CUDA")
+    check_build("torch", torch.version.cuda)
     networks = {}
     for gpu in gpus:
         if gpu.capability < OLDEST:
             raise BackendUnavailable(f"its kernels need an Ampere GPU or later, which the {gpu.name} is not")
         folder = Folder(torch.device("cuda", gpu.index))
         networks |= {(gpu, graph): folder.fold(swin) for graph, swin in swins.items()}
-        torch.cuda.synchronize(gpu.index)  # lanes do not wait for torch's own stream
+        torch.cuda.current_stream(gpu.index).synchronize()  # a wait for the whole device would end others' captures
     return networks
 
 

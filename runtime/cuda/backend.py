@@ -1,5 +1,6 @@
 """The part of a GPU backend that does not depend on the library that computes."""
 
+import contextlib
 import queue
 from abc import abstractmethod
 from bisect import bisect_left
@@ -17,7 +18,7 @@ from ..results import BackendInfo
 from ..wire import put
 from .buckets import batch_sizes
 from .devices import Gpu, describe
-from .lane import Buffer, Lane, Work
+from .lane import Buffer, CudaError, Lane, Work
 
 LANES_PER_GPU = 3  # one is filled, one is copied and one computes
 
@@ -91,6 +92,9 @@ class GpuBackend(Backend):
                     example.check(f"in a batch of {size}, {name}", found, self.info.precision, BackendUnavailable)
 
     def close(self) -> None:
+        with contextlib.suppress(CudaError):
+            for lane in self._all[:1]:
+                lane.enter()  # the library's own clean-up waits too
         self._work.clear()
         self._ports.clear()
         self.release()

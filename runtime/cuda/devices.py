@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..errors import BackendUnavailable
 
-CUDA_NEEDED = 13  # torch, TensorRT and ONNX Runtime are all installed as built for it
+OLDEST_CUDA = (12, 2)  # driver 535, the oldest that TensorRT 11 supports
 _MULTIPROCESSORS, _MAJOR, _MINOR, _SHARED_MEMORY = 16, 75, 76, 97  # CUdevice_attribute
 
 
@@ -19,6 +19,7 @@ class Gpu:
     capability: tuple[int, int]
     multiprocessors: int
     shared_memory: int  # the most bytes that one block of threads can ask for
+    cuda: tuple[int, int] = (13, 0)  # the newest that its driver runs
 
 
 @functools.cache
@@ -55,19 +56,29 @@ def _gpu(index: int) -> Gpu:
         _number("cuDeviceGetAttribute", attribute, device)
         for attribute in (_MAJOR, _MINOR, _MULTIPROCESSORS, _SHARED_MEMORY)
     )
-    return Gpu(index, name.value.decode(), (major, minor), multiprocessors, shared_memory)
+    return Gpu(index, name.value.decode(), (major, minor), multiprocessors, shared_memory, cuda_version())
 
 
 @functools.cache
 def find_gpus() -> tuple[Gpu, ...]:
     """The GPUs that `CUDA_VISIBLE_DEVICES` leaves. Where there is none, `BackendUnavailable` says why."""
-    major, minor = cuda_version()
-    if major < CUDA_NEEDED:
+    if cuda_version() < OLDEST_CUDA:
         raise BackendUnavailable(
-            f"the NVIDIA driver runs CUDA {major}.{minor}, and {CUDA_NEEDED} is needed; upgrade it to 580 or later"
+            "the NVIDIA driver runs CUDA {}.{}; upgrade it to 535 or later".format(*cuda_version())
         )
     _call("cuInit", 0)  # fails where there is no GPU
     return tuple(map(_gpu, range(_number("cuDeviceGetCount"))))
+
+
+def check_build(library: str, built_for: str | None) -> None:
+    """A driver runs libraries of its own major version of CUDA, and of earlier ones."""
+    if not built_for:
+        raise BackendUnavailable(f"this build of {library} has no CUDA; install one that has")
+    if int(built_for.partition(".")[0]) > (major := cuda_version()[0]):
+        raise BackendUnavailable(
+            f"{library} is built for CUDA {built_for}, and the NVIDIA driver runs CUDA {major}; "
+            f"run `make install`, which picks the wheels by the driver, or install the `cuda{major}` extra"
+        )
 
 
 def has_gpu() -> bool:

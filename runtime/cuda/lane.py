@@ -13,6 +13,7 @@ from cuda.bindings import driver  # pyright: ignore[reportAttributeAccessIssue]
 from .devices import Gpu
 
 Work = Callable[[], object]  # puts work on a lane's stream, and does not wait for it
+_THREAD_LOCAL = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
 
 
 class CudaError(RuntimeError):
@@ -54,8 +55,13 @@ class Lane:
         self._done = self._own(driver.cuEventCreate, driver.cuEventDestroy, asleep)
 
     def enter(self) -> None:
-        """Point the calling thread at this lane's GPU."""
+        """Point the calling thread at this lane's GPU, and free it from other threads' captures.
+
+        ONNX Runtime and torch capture in the global mode. While they do, a wait on any other thread fails, and ends
+        their capture, unless that thread has chosen another mode.
+        """
         call(driver.cuCtxSetCurrent, self._context)
+        call(driver.cuThreadExchangeStreamCaptureMode, _THREAD_LOCAL)
 
     def allocate(self, size: int) -> int:
         return int(self._own(driver.cuMemAlloc, driver.cuMemFree, max(size, 1)))
@@ -81,7 +87,7 @@ class Lane:
         """The same work as a CUDA graph, which one call launches."""
         work()  # libraries load code and take memory on a first run, which a capture does not allow
         self.wait()
-        call(driver.cuStreamBeginCapture, self._stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        call(driver.cuStreamBeginCapture, self._stream, _THREAD_LOCAL)
         try:
             work()
         finally:
@@ -99,7 +105,8 @@ class Lane:
 
     def close(self) -> None:
         """Statuses are not looked at, because after a fault every call fails."""
-        driver.cuCtxSetCurrent(self._context)
+        with contextlib.suppress(CudaError):
+            self.enter()
         self._cleanup.close()
 
     def _own(self, create: Callable[..., tuple], destroy: Callable[..., tuple], *arguments: object) -> Any:

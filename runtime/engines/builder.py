@@ -34,7 +34,9 @@ def build(
             profile.set_shape(tensor.name, *((size, *tuple(tensor.shape)[1:]) for size in sizes))
         config.add_optimization_profile(profile)
     cache = None
-    if not library.portable:  # which times nothing
+    if library.portable:  # which times nothing
+        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # or it may allocate as it runs, and fail a capture
+    else:
         cache = config.create_timing_cache(timings.read_bytes() if timings.exists() else b"")
         if cache is None or not config.set_timing_cache(cache, False):
             config.set_timing_cache(cache := config.create_timing_cache(b""), False)

@@ -7,7 +7,8 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Generator
+import time
+from collections.abc import Generator, Sequence
 from pathlib import Path
 
 from filelock import FileLock
@@ -21,7 +22,8 @@ from ..manifest import Graph
 from .libraries import Library
 
 log = logging.getLogger(__name__)
-RECIPE = 1  # raise it when the builder starts to make other engines from the same file
+RECIPE = 2  # raise it when the builder starts to make other engines from the same file
+RETRY_HOURS = 24
 SOURCES = {"float16": "float32", "int8": "int8"}  # the ONNX file that each precision is made from
 
 
@@ -44,20 +46,48 @@ def engine_name(library: Library, gpu: Gpu | None, graph: str, precision: str, s
     return f"{graph}.{precision}.{maker(library, gpu)}.{digest}.engine"
 
 
+def _places(bundle: Bundle, library: Library, gpu: Gpu, graph: str, precision: str) -> tuple[str, Path]:
+    """An engine's source in the bundle, and its own place in the cache. The bundle may hold one of the same name."""
+    source = bundle.manifest.graphs[graph].files[SOURCES[precision]]
+    name = engine_name(library, gpu, graph, precision, bundle.manifest.checksums.get(source, ""))
+    return source, cache_folder() / "engines" / name
+
+
+def _recent_failure(engine: Path) -> Path | None:
+    """A failure is kept for a while only, since its cause may have been a full GPU or a full disk."""
+    note = engine.with_suffix(".failed")
+    return note if note.exists() and time.time() - note.stat().st_mtime < RETRY_HOURS * 3600 else None
+
+
+def needs_build(bundle: Bundle, library: Library, gpus: Sequence[Gpu], precision: str) -> bool:
+    """Whether a load would have to wait for the builder."""
+    graphs = bundle.manifest.trunks or bundle.manifest.served_graphs
+    engines = [_places(bundle, library, gpu, graph, precision)[1] for gpu in gpus for graph in graphs]
+    missing = [engine for engine in engines if engine.name not in bundle.manifest.checksums and not engine.exists()]
+    return bool(missing) and not any(map(_recent_failure, missing))
+
+
 def engine_files(bundle: Bundle, library: Library, gpu: Gpu, graph: str, precision: str) -> Generator[Path, None, None]:
-    """Engines to try in turn, until one loads: the bundle's, the cache's, and then a new one."""
-    manifest = bundle.manifest
-    source = manifest.graphs[graph].files[SOURCES[precision]]
-    name = engine_name(library, gpu, graph, precision, manifest.checksums.get(source, ""))
-    if name in manifest.checksums:
-        yield bundle.file(name)
-    cached = cache_folder() / "engines" / name
+    """Engines to try in turn, until one loads: the bundle's, the cache's, and then a new one. Then it raises."""
+    source, cached = _places(bundle, library, gpu, graph, precision)
+    if cached.name in bundle.manifest.checksums:
+        yield bundle.file(cached.name)
     cached.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(cached.with_suffix(".lock")):  # of two first starts, one builds
         if cached.exists():
             yield cached
-        build_engine(library, gpu, manifest.graphs[graph], bundle.file(source), cached)
-    yield cached
+        if note := _recent_failure(cached):
+            raise BackendUnavailable(
+                f"{note.read_text(encoding='utf-8')} (this is tried again after {RETRY_HOURS} hours, "
+                f"or once you delete {note})"
+            )
+        try:
+            build_engine(library, gpu, bundle.manifest.graphs[graph], bundle.file(source), cached)
+            yield cached
+            raise BackendUnavailable(f"{library.name} cannot load the engine that it built for {graph}")
+        except BackendUnavailable as error:
+            write_whole(cached.with_suffix(".failed"), memoryview(str(error).encode()))
+            raise
 
 
 def build_engine(library: Library, gpu: Gpu | None, graph: Graph, source: Path, engine: Path) -> None:

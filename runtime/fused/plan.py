@@ -89,7 +89,7 @@ class Plan:
             launch()
 
     def _add(self, kernel: Any, programs: int, *arguments: object, **options: object) -> None:
-        chained = self._gpu.capability >= (9, 0)
+        chained = self._gpu.capability >= (9, 0) and self._gpu.cuda >= (12, 3)  # from which graphs can hold it
         options |= {"CHAINED": chained, "launch_pdl": chained}
         self.launches.append(Launch(kernel, programs, arguments, options))
 

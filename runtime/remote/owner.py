@@ -11,6 +11,7 @@ import numpy as np
 
 from ..backend import Arrays, Backend
 from ..batches import Batches, Job
+from ..host import memory_file
 from .link import TICKET, Link, Memory, Port
 
 _ring = ctypes.PyDLL(None).eventfd_write  # os.eventfd_write would hand the GIL to another lane for each image
@@ -47,7 +48,7 @@ class Owner:
     def connect(self, slots: int) -> Link:
         """Fresh memory and tickets for each feeder, so that an answer to a dead one can reach no other."""
         backend = self._batches.backend
-        file, bells = os.memfd_create("dcformer"), tuple(os.eventfd(0) for _ in range(slots))
+        file, bells = memory_file("dcformer"), tuple(os.eventfd(0) for _ in range(slots))
         link = Link(backend.bundle, backend.info, backend.wire_dtype, self._next_ticket, self._pipe, file, bells)
         memory = Memory(link)
         for each in (file, *bells):

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import APIRouter
 from starlette.requests import Request
@@ -18,7 +18,6 @@ from .compression import WINDOW_BITS, deflate, inflate
 from .request import INPUT, json_length, parse
 from .response import VERSION, serialize
 
-T = TypeVar("T")
 HEALTH_PATHS = ("/v2/health/live", "/v2/health/ready")
 LENGTH_HEADER = "inference-header-content-length"
 _SMALL_JSON = 1 << 20  # more is decoded on a thread
@@ -152,5 +151,5 @@ def _model(request: Request, name: str) -> Model:
     return Call.of(request).use(name)
 
 
-async def _run(on_thread: bool, work: Callable[[], T]) -> T:
+async def _run[T](on_thread: bool, work: Callable[[], T]) -> T:
     return await asyncio.to_thread(work) if on_thread else work()

@@ -37,8 +37,8 @@ def skip_unless_here(name, precision):
     if BACKENDS[name].kind == "gpu":
         if not has_gpu():
             pytest.skip("there is no NVIDIA GPU")
-        if not list(importlib.metadata.distributions(name=BACKENDS[name].package)):
-            pytest.skip(f"{BACKENDS[name].package} is not installed")
+        if not any(any(importlib.metadata.distributions(name=package)) for package in BACKENDS[name].packages):
+            pytest.skip(f"{name} is not installed")
         for gpu in find_gpus():
             if (name == "torch" and gpu.capability < (8, 0)) or (
                 name in LIBRARIES and not LIBRARIES[name].supports(gpu)

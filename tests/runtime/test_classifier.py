@@ -2,6 +2,7 @@ import io
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,10 @@ from dcformer.export.samples import dead_leaves
 from dcformer.frontend.image import probe, read, resample
 from dcformer.frontend.limits import MAX_BYTES
 from dcformer.models.convert import with_window
+from dcformer.runtime.bundle import Bundle
+from dcformer.runtime.classifier import Classifier
 from dcformer.runtime.errors import BackendUnavailable, BadOption
+from dcformer.runtime.results import BackendInfo
 from dcformer.runtime.sources import images_under
 from dcformer.runtime.workers import Budget, Workers
 
@@ -135,3 +139,19 @@ def test_an_image_waits_until_its_memory_is_free():
         assert not entered.wait(0.1)
     job.result(10)
     assert entered.is_set()
+
+
+@pytest.mark.parametrize("size", [(500, 375), (4032, 3024)])
+def test_images_that_wait_for_the_device_leave_room_to_read_more(default_bundle, size):
+    together = threading.Barrier(128, timeout=60)
+
+    def submit(*_):
+        together.wait()
+        return {"logits": 100 * np.eye(1000, dtype=np.float32)[7]}
+
+    info = BackendInfo(backend="held", precision="float16", device="none")
+    device = SimpleNamespace(info=info, depth=128, submit=submit, close=lambda: None)
+    dead_leaves(*size, 0).save(file := io.BytesIO(), "JPEG")
+    with Classifier(Bundle.open(default_bundle), device) as model:
+        answers = model.classify([file.getvalue()] * 128)
+    assert [answer.predictions[0].index for answer in answers] == [7] * 128

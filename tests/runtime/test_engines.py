@@ -1,12 +1,15 @@
 """Real TensorRT-RTX engines, which need no GPU to build, and the rules for finding one again."""
 
+import os
+import time
+
 import onnx
 import pytest
 
 from dcformer.runtime.bundle import Bundle
 from dcformer.runtime.cuda.devices import Gpu
 from dcformer.runtime.engines.libraries import TENSORRT_RTX, Library
-from dcformer.runtime.engines.store import build_engine, engine_files, engine_name
+from dcformer.runtime.engines.store import build_engine, engine_files, engine_name, needs_build
 from dcformer.runtime.errors import BackendUnavailable
 
 pytest.importorskip("tensorrt_rtx_libs")
@@ -26,11 +29,35 @@ def test_an_engine_is_built_once_and_again_when_it_does_not_load(tiny_bundle):
     files = engine_files(bundle, TENSORRT_RTX, L4, "draft", "int8")
     assert next(files).read_bytes() == b"damaged"
     assert next(files).read_bytes()[:4] == header
-    assert built.suffix == ".engine" and next(files, None) is None
+    assert built.suffix == ".engine"
+    with pytest.raises(BackendUnavailable, match="cannot load the engine that it built"):
+        next(files)
+
+
+def test_a_failed_build_is_not_tried_again_for_a_day(tiny_bundle, tmp_path, caplog):
+    class Odd(Bundle):
+        def file(self, name):
+            (tmp_path / name).write_bytes(onnx.ModelProto(ir_version=10).SerializeToString())
+            return tmp_path / name
+
+    def builds():
+        caplog.clear()
+        with pytest.raises(BackendUnavailable, match="cannot build an engine from draft"):
+            next(engine_files(bundle, TENSORRT_RTX, L4, "draft", "float16"))
+        return "building" in caplog.text
+
+    bundle = Odd.open(tiny_bundle)
+    assert needs_build(bundle, TENSORRT_RTX, [L4], "float16")
+    assert [builds(), builds()] == [True, False]
+    assert not needs_build(bundle, TENSORRT_RTX, [L4], "float16")
+    assert needs_build(bundle, TENSORRT_RTX, [L4], "int8")
+    (note,) = tmp_path.rglob("*.failed")
+    os.utime(note, (0, time.time() - 25 * 3600))
+    assert needs_build(bundle, TENSORRT_RTX, [L4], "float16") and builds()
 
 
 def test_the_name_changes_with_all_that_an_engine_is_tied_to(monkeypatch):
-    tied = Library("tensorrt", TENSORRT_RTX.modules, portable=False)
+    tied = Library("tensorrt", TENSORRT_RTX.modules, portable=False, builds={})
     a10 = Gpu(0, "NVIDIA A10", (8, 6), 72, 99 << 10)
 
     def name(library=tied, gpu=L4, precision="float16", source="1"):

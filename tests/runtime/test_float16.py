@@ -11,6 +11,18 @@ from dcformer.runtime.float16 import to_float16
 from dcformer.runtime.selection import open_backend
 
 
+@pytest.mark.parametrize("file", ["coefficients.onnx", "coefficients.int8.onnx"])
+def test_every_norm_takes_and_gives_float32(tiny_bundle, file):
+    model = onnx.shape_inference.infer_shapes(to_float16(onnx.load(tiny_bundle / file)), check_type=True)
+    types = {value.name: value.type.tensor_type.elem_type for value in model.graph.value_info}
+    types |= {tensor.name: tensor.data_type for tensor in model.graph.initializer}
+    by_layer = {
+        kind: {types[name] for node in model.graph.node if node.op_type == kind for name in (*node.input, *node.output)}
+        for kind in ("LayerNormalization", "MatMul")
+    }
+    assert by_layer == {"LayerNormalization": {onnx.TensorProto.FLOAT}, "MatMul": {onnx.TensorProto.FLOAT16}}
+
+
 @pytest.mark.slow
 def test_the_default_model_passes_the_gate_in_float16(default_bundle, held_out, tmp_path):
     class Halved(Bundle):

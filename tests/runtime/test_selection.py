@@ -1,5 +1,6 @@
 """Which backend is taken, and what `dcformer doctor` says of it."""
 
+import contextlib
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 
 from dcformer.cli.doctor import doctor
 from dcformer.runtime.bundle import Bundle
-from dcformer.runtime.cuda.devices import find_gpus, has_gpu
+from dcformer.runtime.cuda.devices import check_build, find_gpus, has_gpu
 from dcformer.runtime.errors import BackendUnavailable, BadOption
 from dcformer.runtime.selection import BACKENDS, open_backend
 
@@ -44,6 +45,36 @@ def test_gpu_backends_that_fail_to_load_each_give_way_with_a_reason(tiny_bundle,
     assert BACKENDS[backend.info.backend].kind == "cpu"
     warnings = " ".join(record.message for record in caplog.records if record.levelname == "WARNING")
     assert all(name in warnings for name in ON_GPU)
+
+
+@pytest.mark.parametrize(
+    ("driver", "built_for", "refusal"),
+    [
+        (12020, "12.8", None),
+        (13000, "12.8", None),
+        (13000, "13.2", None),
+        (12090, "13.0", "`cuda12`"),
+        (13000, "", "no CUDA"),
+    ],
+)
+def test_a_library_runs_on_drivers_of_its_cuda_or_later(monkeypatch, driver, built_for, refusal):
+    monkeypatch.setattr("dcformer.runtime.cuda.devices._number", lambda *_: driver)
+    with pytest.raises(BackendUnavailable, match=refusal) if refusal else contextlib.nullcontext():
+        check_build("torch", built_for)
+
+
+@pytest.mark.parametrize(("driver", "found"), [(12010, False), (12020, True), (12090, True), (13000, True)])
+def test_drivers_from_535_on_have_a_gpu(monkeypatch, driver, found):
+    monkeypatch.setattr("dcformer.runtime.cuda.devices._number", lambda call, *_: driver if "Version" in call else 1)
+    monkeypatch.setattr("dcformer.runtime.cuda.devices._call", lambda *_: None)
+    monkeypatch.setattr("dcformer.runtime.cuda.devices.find_gpus", find_gpus.__wrapped__)
+    assert has_gpu() == found
+
+
+def test_a_backend_that_is_put_last_still_serves_if_no_other_does(tiny_bundle):
+    for name, expected in ("cpu", "onnxruntime"), ("openvino", "openvino"):
+        with contextlib.closing(open_backend(Bundle.open(tiny_bundle), name, last=["numba", "openvino"])) as backend:
+            assert backend.info.backend == expected
 
 
 def test_an_unknown_name_lists_the_known(tiny_bundle):

@@ -107,3 +107,19 @@ def test_serving_loads_no_torch_and_writes_no_upload(service):
     before = process.io_counters().write_chars
     assert service.batch([jpeg() + bytes(4 << 20)]).status_code == 200
     assert process.io_counters().write_chars - before < 100_000
+
+
+@workers
+def test_a_ready_backend_answers_until_a_better_one_is_built(tiny_bundle, tmp_path, workers):
+    (tmp_path / "unbuilt").touch()
+    options = "--model", tiny_bundle, "--backend", "cpu", "--precision", "float32", "--workers", workers
+    with serving(*options, command=FAULTY, FAULTS=str(tmp_path)) as service:
+
+        def backend():
+            assert service.classify(jpeg()).status_code == 200
+            return service.client.get("/models").json()["models"][0]["backend"]
+
+        assert backend() == "onnxruntime"
+        (tmp_path / "unbuilt").unlink()
+        wait_until(lambda: backend() == "openvino", 120, pause=0.2)
+        wait_until((tmp_path / "freed").exists)
