@@ -11,20 +11,22 @@ from pathlib import Path
 
 import numpy as np
 
+from ..frontend.image import probe
+from ..frontend.packet import Packet, pack
 from ..hub.store import resolve
-from ..runtime.backend import Backend
+from ..runtime.backend import JPEG, Backend
 from ..runtime.bundle import Bundle
 from ..runtime.parity import known_answers
 from ..runtime.selection import BACKENDS, try_backends
 from ..runtime.sources import images_under
-from .gpu_rgb import RgbSwin, working_methods
+from .gpu.nvjpeg import working_methods
+from .gpu.rgb import RgbSwin
+from .gpu.rows import raced_backends
 
 SECONDS = 0.5
 
 
-def rate(
-    work: Callable[[Sequence[np.ndarray]], object], images: Sequence[np.ndarray], threads: int, batch: int
-) -> float:
+def rate[T](work: Callable[[Sequence[T]], object], images: Sequence[T], threads: int, batch: int) -> float:
     """Images a second. Each thread goes through all of them at least once, after one batch that is not timed."""
 
     def repeat(start: int, seconds: float, least: int) -> int:
@@ -41,7 +43,9 @@ def rate(
         return done / (time.perf_counter() - began)
 
 
-def row(name: str, work: Callable[..., object], images: Sequence[np.ndarray], lanes: int, batch: int) -> None:
+def row(name: str, work: Callable[..., object], images: Sequence[object], lanes: int, batch: int) -> None:
+    if not images:
+        return
     alone, loaded = 1000 / rate(work, images, 1, 1), rate(work, images, lanes, batch)
     print(f"| {name} | {alone:.2f} | {loaded:,.0f} |", flush=True)
 
@@ -50,7 +54,12 @@ def infer(backend: Backend, graph: str, images: Sequence[np.ndarray]) -> object:
     return backend.run(graph, {backend.bundle.manifest.graphs[graph].inputs[0].name: images}, threads=backend.lanes)
 
 
+def read_and_infer(backend: Backend, packets: Sequence[Packet]) -> object:
+    return backend.run(JPEG, dict(zip(Packet._fields, zip(*packets, strict=True), strict=True)), threads=backend.lanes)
+
+
 def main(bundle: Bundle, folders: Sequence[Path]) -> None:
+    workloads = {each.name: [np.fromfile(f, np.uint8) for f in islice(images_under(each), 200)] for each in folders}
     print("| part | ms at batch 1 | images a second |\n|---|--:|--:|")
     for name in (name for name, candidate in BACKENDS.items() if candidate.kind == "gpu"):
         if backend := try_backends(bundle, name, None)[0]:
@@ -63,11 +72,14 @@ def main(bundle: Bundle, folders: Sequence[Path]) -> None:
                         backend.lanes,
                         backend.max_batch,
                     )
+                for workload, files in workloads.items() if backend.reads_jpeg else ():
+                    packets = [p for file in files if (p := pack(file.data, probe(file.data), bundle.manifest.spec))]
+                    title = f"{name}, reading and its passes, {len(packets)} baseline files of {workload}"
+                    row(title, partial(read_and_infer, backend), packets, backend.lanes, backend.max_batch)
     for method in working_methods() if folders else ():
-        rgb = RgbSwin(bundle, method, cascade=False)
-        for folder in folders:
-            files = [np.fromfile(file, np.uint8) for file in islice(images_under(folder), 200)]
-            row(f"nvJPEG ({method}) and the full pass, {folder.name}", rgb.logits, files, rgb.lanes, rgb.max_batch)
+        rgb = RgbSwin(bundle, raced_backends()[0], method, cascade=False)
+        for workload, files in workloads.items():
+            row(f"nvJPEG ({method}) and the full pass, {workload}", rgb.logits, files, rgb.lanes, rgb.max_batch)
 
 
 if __name__ == "__main__":

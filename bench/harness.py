@@ -68,13 +68,18 @@ class Record:
 @contextlib.contextmanager
 def entered(contenders: Sequence[Contender], show: Show) -> Iterator[list[Entrant]]:
     with contextlib.ExitStack() as stack:
-        entrants = []
+        models = []
         for number, contender in enumerate(contenders):
-            show(f"starting {contender.name}", number / len(contenders))
-            model = stack.enter_context(contextlib.closing(contender.load())) if contender.load else None
-            service = stack.enter_context(started(contender.service, contender.task)) if contender.service else None
-            entrants.append(Entrant(contender, model, service))
-        yield entrants
+            show(f"loading {contender.name}", number / len(contenders))
+            models.append(stack.enter_context(contextlib.closing(contender.load())) if contender.load else None)
+
+        def start(contender: Contender) -> Service | None:
+            return stack.enter_context(started(contender.service, contender.task)) if contender.service else None
+
+        show("starting the services", 0)
+        with ThreadPoolExecutor(core_count()) as pool:  # their kernels and engines are now in the cache
+            services = list(pool.map(start, contenders))
+        yield list(map(Entrant, contenders, models, services))
 
 
 def race(entrants: Sequence[Entrant], workload: Workload, manifest: Manifest, plan: Plan, show: Show) -> Race:

@@ -47,6 +47,7 @@ class Options:
     calibration: Path | None = None
     limit: int = 200
     plan: Plan = field(default_factory=Plan)
+    rgb_weights: Path | None = None  # for the GPU's timm rows, in place of a download
 
 
 def run(options: Options, show: Show) -> Report:
@@ -74,9 +75,11 @@ def run(options: Options, show: Show) -> Report:
             show("preparing the RGB model, which takes a minute the first time", 0)
             rows = _detector_rows(options, bundles)
         elif on_gpu:
-            from . import gpu
+            from .gpu import nvjpeg
+            from .gpu import rows as gpu
 
-            rows = gpu.contenders(options.models)
+            rows = gpu.contenders(options.models, options.rgb_weights)
+            notes.append(f"The RGB rows get the best of nvJPEG's methods: {', '.join(nvjpeg.working_methods())}.")
         else:
             show("preparing the RGB models, which takes a minute the first time", 0)
             rows = _cpu_rows(options, workloads, [len(bundle.manifest.labels) for bundle in bundles], notes)

@@ -1,8 +1,9 @@
 """A report or an evaluation as tables and sentences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from ..frontend.text import printable
 from ..training.detection.scores import FIGURES
 from .evaluation import Evaluation
 from .objects import DetectionEvaluation
@@ -166,3 +167,19 @@ def _answers(race: Race) -> Table:
     columns = {name: values for name, values in columns.items() if any(value is not None for value in values)}
     rows = [(row.name, *(_figure(values[n], ".1%") for values in columns.values())) for n, row in enumerate(race.rows)]
     return Table(f"Answers, beside those of {race.rows[0].name}", ["", *columns], rows if columns else [])
+
+
+def markdown(parts: Iterable[Table | str]) -> str:
+    """Markdown whose columns line up, so that it reads as well in a terminal as in a page."""
+    return "\n\n".join(printable(part) if isinstance(part, str) else _lined_up(part) for part in parts)
+
+
+def _lined_up(table: Table) -> str:
+    cells = [[printable(cell).replace("|", "\\|") for cell in row] for row in (table.columns, *table.rows)]
+    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width if n < table.names else "-" * (width - 1) + ":" for n, width in enumerate(widths)])
+    lines = (
+        " | ".join(f"{cell:{'<' if n < table.names else '>'}{widths[n]}}" for n, cell in enumerate(row))
+        for row in cells
+    )
+    return f"{printable(table.title)}\n\n" + "\n".join(f"| {line} |" for line in lines)

@@ -136,7 +136,7 @@ def _quantized(model: Any, inputs: list[np.ndarray]) -> Any:
     import torch
 
     nncf.set_log_level(logging.ERROR)
-    graph = ov.convert_model(model, example_input=torch.from_numpy(inputs[0]), input=list(inputs[0].shape))
+    graph = ov.convert_model(torch.export.export(model, (torch.from_numpy(inputs[0]),)), input=list(inputs[0].shape))
     attention = [
         node.get_friendly_name()
         for node in graph.get_ops()

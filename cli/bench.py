@@ -5,18 +5,15 @@ import enum
 import json
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from .. import load
+from ..frontend.text import printable
 from .options import BackendOption, ModelOption, PrecisionOption
-from .terminal import printable
-
-if TYPE_CHECKING:
-    from ..bench.tables import Table
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 
@@ -56,7 +53,7 @@ def evaluate(
             raise BadData(f"cannot write {results}: its folder is missing, or it holds a data set's annotations")
         with load(model or DEFAULT_DETECTOR, backend=backend, precision=precision) as detector, _progress() as show:
             result, entries = objects.evaluate(detector, split, show)
-        print(result.model_dump_json() if as_json else _markdown(tables.of_detection(result)))
+        print(result.model_dump_json() if as_json else tables.markdown(tables.of_detection(result)))
         if results:
             results.write_text(json.dumps(entries), encoding="utf-8")
         return
@@ -65,7 +62,7 @@ def evaluate(
     files = classes.images_in(data)
     with load(model, backend=backend, precision=precision) as classifier, _progress() as show:
         result = evaluation.evaluate(classifier, classes.true_classes(data, files, classifier.labels), show)
-    print(result.model_dump_json() if as_json else _markdown(tables.of_evaluation(result)))
+    print(result.model_dump_json() if as_json else tables.markdown(tables.of_evaluation(result)))
 
 
 def bench(
@@ -128,7 +125,7 @@ def bench(
     out.mkdir(parents=True, exist_ok=True)
     with _progress() as show:
         report = rcnn.run(options, show) if rcnn.is_asked_for(options) else suite.run(options, show)
-    text = _markdown(rcnn.tables(report) if isinstance(report, rcnn.Report) else tables.of_report(report))
+    text = tables.markdown(rcnn.tables(report) if isinstance(report, rcnn.Report) else tables.of_report(report))
     print(report.model_dump_json() if as_json else text)
     (out / "report.json").write_text(report.model_dump_json(indent=1), encoding="utf-8")
     (out / "report.md").write_text(text + "\n", encoding="utf-8")
@@ -165,19 +162,3 @@ def _progress() -> Iterator[Callable[[str, float], None]]:
             last = now
 
         yield show
-
-
-def _markdown(parts: "Iterable[Table | str]") -> str:
-    """Markdown whose columns line up, so that it reads as well in a terminal as in a page."""
-    return "\n\n".join(printable(part) if isinstance(part, str) else _table(part) for part in parts)
-
-
-def _table(table: "Table") -> str:
-    cells = [[printable(cell).replace("|", "\\|") for cell in row] for row in (table.columns, *table.rows)]
-    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width if n < table.names else "-" * (width - 1) + ":" for n, width in enumerate(widths)])
-    lines = (
-        " | ".join(f"{cell:{'<' if n < table.names else '>'}{widths[n]}}" for n, cell in enumerate(row))
-        for row in cells
-    )
-    return f"{printable(table.title)}\n\n" + "\n".join(f"| {line} |" for line in lines)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from .terminal import printable
+from ..frontend.text import printable
 
 
 def doctor(

@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from ..frontend.errors import ImageError
+from ..frontend.text import printable
 from ..runtime.errors import BadOption
 from .export import ArchitectureOption, LabelsOption, MeanOption, SizeOption, StdOption
 from .files import PathsArgument, Printer
-from .terminal import printable
 
 MAX_IMAGES = 16
 SUFFIX = ".attention.png"  # so that the picture never takes the place of a user's own

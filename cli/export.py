@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .terminal import printable
+from ..frontend.text import printable
 
 Rgb = tuple[float, float, float]
 LabelsOption = Annotated[

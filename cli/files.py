@@ -8,11 +8,12 @@ from typing import Annotated
 import typer
 
 from ..frontend.errors import ImageError
+from ..frontend.text import printable
 from ..runtime.errors import UnreadableFile
 from ..runtime.results import Answer
 from ..runtime.sources import images_under
 from ..server.scale.rows import row
-from .terminal import complain, printable
+from .terminal import complain
 
 PathsArgument = Annotated[
     list[Path], typer.Argument(metavar="PATH...", readable=False, help="Images, or folders to search for them.")

@@ -10,10 +10,11 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from ..frontend.text import printable
 from ..server.scale.job import Job
 from ..server.scale.rows import Format
 from .files import Printer
-from .terminal import complain, printable
+from .terminal import complain
 
 LOG_SECONDS = 60
 OutOption = Annotated[

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .terminal import printable
+from ..frontend.text import printable
 from .train import Backbone, BatchSize, Block, Data, Epochs, MicroBatch, Out, Precision, Rate, Resume, Seed, Size, given
 
 KEEP, IMAGES = 24, 1000

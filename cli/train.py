@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from .terminal import complain, printable
+from ..frontend.text import printable
+from .terminal import complain
 
 Data = Annotated[Path, typer.Option(metavar="DIR", help="Class folders, alone or under train/ and val/.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The run's folder, which must be new or empty.")]

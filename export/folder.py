@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-import safetensors.numpy
 
 from ..frontend.checksum import checksum
 from ..runtime.bundle import MANIFEST
 from ..runtime.engines.libraries import LIBRARIES
 from ..runtime.float16 import to_float16
 from ..runtime.manifest import Graph, Manifest
-from ..runtime.parity import KNOWN_ANSWERS, Example
+from ..runtime.parity import Example
+from .answers import write_answers
 from .engines import add_engines
 from .parity import check_onnx
 
@@ -55,12 +55,7 @@ class BundleFolder:
 
     def finish(self, **fields: Any) -> None:
         """Write the manifest, with these of its fields, and the engines that the targets ask for."""
-        tensors = {
-            f"{graph}/{name}": np.ascontiguousarray(array)
-            for graph, example in self.answers.items()
-            for name, array in (*example.inputs.items(), *example.outputs.items())
-        }
-        (self.path / KNOWN_ANSWERS).write_bytes(safetensors.numpy.save(tensors))
+        write_answers(self.path, self.answers)
         checksums = {path.name: checksum(path) for path in sorted(self.path.iterdir())}
         manifest = Manifest(graphs=self.graphs, parity=self.parity, checksums=checksums, **fields)
         for library in LIBRARIES.values():

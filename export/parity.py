@@ -1,13 +1,16 @@
 """Compares what was exported with what it was made from."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import onnxruntime as ort
 
 from ..frontend.errors import DCFormerError
 from ..runtime.host import core_count
 from ..runtime.parity import Example
+
+if TYPE_CHECKING:
+    import onnxruntime as ort
 
 BATCHES = (1, 3)  # graphs are traced at 2
 SAMPLES = sum(BATCHES)
@@ -17,7 +20,9 @@ class ExportFailed(DCFormerError):
     code = "export_failed"
 
 
-def cpu_session(model: Path | bytes) -> ort.InferenceSession:
+def cpu_session(model: Path | bytes) -> "ort.InferenceSession":
+    import onnxruntime as ort  # the GPU check runs where there is none
+
     options = ort.SessionOptions()
     options.intra_op_num_threads = core_count()
     options.log_severity_level = 3

@@ -1,5 +1,6 @@
 """The small file that ships with a preset, because a first start has no images to calibrate on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,6 @@ import safetensors
 import safetensors.numpy
 
 from ..models.sources import Pretrained
-from .int8 import Ranges
 from .parity import ExportFailed
 
 FORMAT_VERSION = "1"
@@ -16,7 +16,7 @@ FORMAT_VERSION = "1"
 
 @dataclass(frozen=True)
 class Tuning:
-    ranges: dict[str, Ranges]  # by graph
+    ranges: dict[str, Sequence[np.ndarray]]  # by graph
     refit: dict[str, np.ndarray]  # what to add to the draft's parameters, by name
 
     def save(self, path: Path, source: Pretrained) -> None:

@@ -7,18 +7,16 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import torch
 
 from ..models.classifier import Classifier
 from ..models.transform import BlockTransform
 from ..runtime.manifest import Graph, Pass
 from ..runtime.parity import Example
+from .answers import Sample
 from .folder import BundleFolder
 from .graphs import coefficients_graph, pixels_graph, port
 from .int8 import Ranges, quantize
 from .network import write_network
-from .parity import SAMPLES
-from .samples import dead_leaves
 
 log = logging.getLogger(__name__)
 
@@ -36,24 +34,6 @@ class Step:
     def with_graph(self) -> "Step":
         """Tracing takes most of an export's time, so it is done once."""
         return replace(self, traced=self.traced or coefficients_graph(self.model))
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Made-up pictures as both entries take them, and torch's logits for them."""
-
-    pixels: np.ndarray
-    coefficients: np.ndarray
-    logits: np.ndarray
-
-    @classmethod
-    def of(cls, model: Classifier) -> "Sample":
-        transform = BlockTransform(model.spec)
-        height, width = transform.size
-        pixels = np.stack([np.asarray(dead_leaves(width, height, seed)) for seed in range(SAMPLES)])
-        with torch.inference_mode():
-            coefficients = transform(torch.from_numpy(pixels))
-            return cls(pixels, coefficients.numpy(), model(coefficients).numpy())
 
 
 def write_bundle(

@@ -40,7 +40,7 @@ class Header(NamedTuple):
 
 def probe(data: Encoded) -> Header:
     """Check the header and the limits, without decoding anything."""
-    view = _view(data)
+    view = byte_view(data)
     if not view:
         raise EmptyImage("the file is empty; send an image")
     if len(view) > MAX_BYTES:
@@ -81,7 +81,7 @@ def read(data: Encoded, header: Header, spec: InputSpec, threads: int = 1) -> Sp
 
     A spec of the whole image has to be `fitted` first.
     """
-    view = _view(data)
+    view = byte_view(data)
     if header.segments and header.segments.readable:
         return jpeg.read_band(view, header.segments, spec, threads)
     if header.segments:
@@ -104,5 +104,5 @@ def warm_up() -> None:
         resample(read(data, probe(data), spec), spec)
 
 
-def _view(data: Encoded) -> memoryview:
+def byte_view(data: Encoded) -> memoryview:
     return memoryview(data).toreadonly().cast("B") if len(data) else memoryview(b"")  # one array type for the kernels

@@ -29,7 +29,7 @@ class Batcher:
         self._lock = threading.Lock()
         self._free_lanes = backend.lanes
         self.backend = backend
-        self.info = backend.info
+        self.info, self.reads_jpeg = backend.info, backend.reads_jpeg
         self.depth = self._batches.depth
 
     @property

@@ -93,6 +93,11 @@ class Manifest(Record):
         """The graphs that a backend has to load."""
         return {name: self.graphs[name] for name in self._served()}
 
+    @property
+    def spec(self) -> InputSpec:
+        """What an image is read for: the last served graph's, which needs the most of it."""
+        return self.graphs[self._served()[-1]].spec
+
     def bucket(self, fitted: InputSpec) -> str:
         rows, columns, _ = fitted.shape
         for name in self.buckets:

@@ -9,7 +9,7 @@ from typing import Any, Self, cast, overload
 
 from ..frontend import image as coefficients
 from ..frontend.errors import ImageError
-from ..frontend.image import Header
+from ..frontend.image import Encoded, Header
 from ..frontend.spec import InputSpec
 from .bundle import Bundle
 from .device import Device
@@ -56,7 +56,7 @@ class Model:
         self.device = device
         self.name = bundle.name
         self.labels = manifest.labels
-        self.spec = last.spec
+        self.spec = manifest.spec
         self.info = ModelInfo(
             name=self.name,
             task=manifest.task,
@@ -129,8 +129,16 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start[T](self, image: Source, answer: Callable[[Header, InputSpec, object, Stopwatch], T]) -> Future[T]:
-        """Read an image on a worker, and have `answer` take it from its header, its own spec and its spectrum."""
+    def _start[T](
+        self,
+        image: Source,
+        answer: Callable[[Header, InputSpec, object, Stopwatch], T],
+        on_device: Callable[[Encoded, Header, Stopwatch], T | None] | None = None,
+    ) -> Future[T]:
+        """Read an image on a worker, and have `answer` take it from its header, its own spec and its spectrum.
+
+        `on_device` gets the file first. It gives None for one that the device cannot read.
+        """
         if not isinstance(image, str | os.PathLike | bytes | bytearray | memoryview):
             raise TypeError(f"expected a path or the bytes of an image file, got {type(image).__name__}")
         watch = Stopwatch()
@@ -141,6 +149,8 @@ class Model:
             header = self.front_end.probe(data)
             spec = self.spec.fitted(header.width, header.height)
             watch.lap("probe")
+            if on_device and (found := on_device(data, header, watch)) is not None:
+                return found
             with self._workers.reserve(coefficients.peak_memory(header, spec)) as shrink:
                 watch.lap("queue")
                 spectrum = self.front_end.read(data, header, spec, self._workers.share())

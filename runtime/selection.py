@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,11 +24,14 @@ class Candidate:
     kind: str  # "cpu" or "gpu"
     packages: tuple[str, ...]  # the distributions that can do the computing
 
+    def load(self) -> Callable[..., Backend]:
+        return getattr(importlib.import_module(f".backends.{self.module}", __package__), self.factory)
+
 
 BACKENDS = {  # in the order that `auto` tries them; docs/gpu.md says why
+    "torch": Candidate("torch", "TorchBackend", "gpu", ("triton",)),
     "tensorrt": Candidate("tensorrt", "TensorRtBackend", "gpu", tuple(TENSORRT.builds.values())),
     "tensorrt-rtx": Candidate("tensorrt", "TensorRtRtxBackend", "gpu", tuple(TENSORRT_RTX.builds.values())),
-    "torch": Candidate("torch", "TorchBackend", "gpu", ("triton",)),
     "onnxruntime-cuda": Candidate("onnxruntime_cuda", "OnnxRuntimeCudaBackend", "gpu", ("onnxruntime-gpu",)),
     "numba": Candidate("numba", "NumbaBackend", "cpu", ("numba",)),
     "openvino": Candidate("openvino", "OpenVinoBackend", "cpu", ("openvino",)),
@@ -119,8 +122,7 @@ def by_reason(refusals: dict[str, str]) -> list[str]:
 def _open(candidate: Candidate, bundle: Bundle, precision: str | None) -> Backend:
     if candidate.kind == "gpu":
         find_gpus()  # before the import, which takes seconds
-    module = importlib.import_module(f".backends.{candidate.module}", __package__)
-    factory = getattr(module, candidate.factory)
+    factory = candidate.load()
     if bundle.manifest.trunks:
         from .staged import StagedBackend
 

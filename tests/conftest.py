@@ -38,9 +38,10 @@ def tiny_bundle(tmp_path_factory):
     import numpy as np
     from tiny import LABELS, tiny_model
 
+    from dcformer.export.answers import Sample
     from dcformer.export.graphs import coefficients_graph
     from dcformer.export.int8 import measure_ranges
-    from dcformer.export.writer import Sample, Step, write_bundle
+    from dcformer.export.writer import Step, write_bundle
     from dcformer.models.convert import with_window
 
     def step(name, model, confidence=0.0):

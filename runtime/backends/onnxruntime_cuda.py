@@ -50,7 +50,6 @@ class OnnxRuntimeCudaBackend(GpuBackend):
             for name, graph in bundle.manifest.served_graphs.items()
         }
         super().__init__(bundle, "onnxruntime-cuda", precision, gpus)
-        self._models.clear()
 
     def prepare(self, lane: Lane, graph: str, ports: Ports) -> Mapping[int, Work]:
         options = ort.SessionOptions()
@@ -67,8 +66,13 @@ class OnnxRuntimeCudaBackend(GpuBackend):
                     bind(name, "cuda", lane.gpu.index, buffer.host.dtype.type, buffer.host[:size].shape, buffer.address)
             return lambda: thread.submit(session.run_with_iobinding, binding, run).result()
 
-        return {size: bucket(size) for size in self.sizes}
+        return {size: bucket(size) for size in ports.sizes}
+
+    def warm_up(self) -> None:
+        self._models.clear()  # every session has been made
+        super().warm_up()
 
     def release(self) -> None:
+        self._models.clear()
         while self._threads:
             self._threads.pop().shutdown()

@@ -35,7 +35,7 @@ class TensorRtBackend(GpuBackend):
         if self._scratch.get(lane, (0, -1))[1] < engine.device_memory_size_v2:  # a lane runs one context at a time
             self._scratch[lane] = lane.allocate(engine.device_memory_size_v2), engine.device_memory_size_v2
         work = {}
-        for size in self.sizes:  # a CUDA graph holds its context's state, so each shape has a context of its own
+        for size in ports.sizes:  # a CUDA graph holds its context's state, so each shape has a context of its own
             self._made.append(context := engine.create_execution_context(settings))
             _check(context is not None, "create a context")
             profile = next(number for number, (*_, largest) in enumerate(profiles(self.max_batch)) if size <= largest)

@@ -3,8 +3,7 @@
 import contextlib
 import queue
 from abc import abstractmethod
-from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..manifest import Tensor
 from ..parity import Example, known_answers
 from ..results import BackendInfo
 from ..wire import put
-from .buckets import batch_sizes
+from .buckets import BUCKETS, batch_sizes, bucket_of
 from .devices import Gpu, describe
 from .lane import Buffer, CudaError, Lane, Work
 
@@ -29,6 +28,10 @@ class Ports:
 
     inputs: Mapping[str, Buffer]
     outputs: Mapping[str, Buffer]
+
+    @property
+    def sizes(self) -> list[int]:
+        return [size for size in BUCKETS if all(size <= len(buffer.host) for buffer in self.inputs.values())]
 
 
 class GpuBackend(Backend):
@@ -50,7 +53,7 @@ class GpuBackend(Backend):
         try:
             for gpu in [*gpus] * LANES_PER_GPU:  # GPUs alternate in the queue, so a light load uses them all
                 self._all.append(lane := Lane(gpu))
-                self._equip(lane)
+                self.equip(lane)
                 self._free.put(lane)
         except BaseException:
             self.close()
@@ -58,7 +61,7 @@ class GpuBackend(Backend):
 
     @abstractmethod
     def prepare(self, lane: Lane, graph: str, ports: Ports) -> Mapping[int, Work]:
-        """For each of `sizes`, the work that computes that many outputs from the inputs, on the GPU."""
+        """For each of the ports' `sizes`, the work that computes that many outputs from the inputs, on the GPU."""
 
     @abstractmethod
     def release(self) -> None:
@@ -66,16 +69,21 @@ class GpuBackend(Backend):
 
     def run(self, graph: str, inputs: Batch, threads: int = 1) -> Arrays:
         count = len(next(iter(inputs.values())))
-        lane = self._free.get()
-        try:
+        with self.free_lane() as lane:
             ports = self._ports[lane, graph]
             for name, images in inputs.items():
                 for row, image in enumerate(images):
                     put(ports.inputs[name].host[row], image)
-            lane.enter()
-            self._work[lane, graph, self.sizes[bisect_left(self.sizes, count)]]()
+            self._work[lane, graph, bucket_of(count)]()
             lane.wait(spin=threads > 1)
             return {name: buffer.host[:count].copy() for name, buffer in ports.outputs.items()}
+
+    @contextlib.contextmanager
+    def free_lane(self) -> Iterator[Lane]:
+        lane = self._free.get()
+        try:
+            lane.enter()
+            yield lane
         finally:
             self._free.put(lane)
 
@@ -101,7 +109,9 @@ class GpuBackend(Backend):
         while self._all:
             self._all.pop().close()
 
-    def _equip(self, lane: Lane) -> None:
+    def equip(self, lane: Lane) -> None:
+        """Give a new lane its buffers and its CUDA graphs."""
+
         def buffer(tensor: Tensor, narrowed: bool) -> Buffer:
             dtype = np.float16 if narrowed and tensor.dtype == "float32" else tensor.dtype
             return lane.buffer((self.max_batch, *filter(None, tensor.shape)), np.dtype(dtype))

@@ -1,8 +1,14 @@
 """The batch sizes that a GPU runs. Any other is padded to the next."""
 
+from bisect import bisect_left
+
 from ..manifest import Graph
 
-BUCKETS = (1, 2, 4, 8, 16, 32)
+BUCKETS = (1, 2, 4, 8, 12, 16, 24, 32)
+
+
+def bucket_of(count: int) -> int:
+    return BUCKETS[bisect_left(BUCKETS, count)]
 
 
 def batch_sizes(graph: Graph) -> tuple[int, ...]:

@@ -1,8 +1,6 @@
 """The list of kernel launches that takes one batch through a Swin."""
 
 import math
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,30 +9,13 @@ import triton
 from torch import Tensor
 
 from ..cuda.devices import Gpu
-from ..host import core_count
 from . import kernels
+from .launch import Launch
 from .tiles import attention_tile, linear_tile
 from .weights import WINDOW_ROWS, Dense, FusedBlock, FusedSwin
 
 NARROWEST_TILE = 16
 REGISTERS = 65536  # of a multiprocessor
-
-
-@dataclass(frozen=True)
-class Launch:
-    kernel: Any
-    programs: int
-    arguments: tuple[object, ...]
-    options: dict[str, object]
-
-    def __call__(self) -> None:
-        self.kernel[(self.programs,)](*self.arguments, **self.options)
-
-
-def compile_all(launches: Iterable[Launch]) -> list[Any]:
-    """Compile the launches' kernels side by side, or find them in Triton's cache."""
-    with ThreadPoolExecutor(core_count()) as pool, triton.AsyncCompileMode(pool):
-        return [one.kernel.warmup(*one.arguments, grid=(one.programs,), **one.options) for one in launches]
 
 
 @dataclass(frozen=True)

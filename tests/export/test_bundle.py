@@ -12,11 +12,11 @@ import torch
 from tiny import tiny_model
 
 import dcformer
+from dcformer.export.answers import Sample
 from dcformer.export.int8 import quantize
 from dcformer.export.parity import ExportFailed, check_onnx, cpu_session
 from dcformer.export.samples import dead_leaves
 from dcformer.export.staging import FolderInUse, staged
-from dcformer.export.writer import Sample
 from dcformer.models.dcformer import BlockTransform
 from dcformer.runtime.bundle import Bundle
 from dcformer.runtime.errors import BadBundle

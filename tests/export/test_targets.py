@@ -6,10 +6,11 @@ import pytest
 from onnx import TensorProto
 from tiny import LABELS, tiny_model
 
+from dcformer.export.answers import Sample
 from dcformer.export.graphs import coefficients_graph
 from dcformer.export.int8 import measure_ranges
 from dcformer.export.targets import check_targets
-from dcformer.export.writer import Sample, Step, write_bundle
+from dcformer.export.writer import Step, write_bundle
 from dcformer.runtime.bundle import Bundle
 from dcformer.runtime.cuda.devices import Gpu, has_gpu
 from dcformer.runtime.engines.libraries import TENSORRT_RTX
@@ -48,7 +49,8 @@ def test_a_float16_file_holds_its_precision(exported, graph, precision, takes):
     path = exported.onnx(graph, precision)
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
-    types = {tensor.data_type for tensor in model.graph.initializer}
+    norms = {name for node in model.graph.node if node.op_type == "LayerNormalization" for name in node.input}
+    types = {tensor.data_type for tensor in model.graph.initializer if tensor.name not in norms}
     assert TensorProto.FLOAT not in types and (TensorProto.INT8 in types) == ("int8" in precision)
     assert model.graph.input[0].type.tensor_type.elem_type == takes
     assert model.graph.output[0].type.tensor_type.elem_type == TensorProto.FLOAT

@@ -3,9 +3,12 @@
 import dataclasses
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from plain_frontend import encode, picture
 
 import dcformer
 from dcformer.runtime.bundle import Bundle
@@ -67,3 +70,34 @@ def test_the_default_model_passes_the_gate(default_bundle, held_out):
         said = np.array([answer.predictions[0].index for answer in model.classify(held_out.files, top_k=1)])
     assert np.mean(said == held_out.reference) >= 0.97
     assert np.mean(held_out.reference == held_out.labels) - np.mean(said == held_out.labels) < 0.01
+
+
+def test_another_threads_global_capture_neither_fails_a_lane_nor_is_ended_by_it(tiny_bundle):
+    """ONNX Runtime captures in that mode whenever it loads a model."""
+    import torch
+
+    with dcformer.load(tiny_bundle, backend="gpu") as model:
+        files = [encode(picture(200, 150)), encode(picture(200, 150), progressive=True)]
+        expected, counter, graph = model.classify(files), torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, capture_error_mode="global"):
+            counter += 1
+            found = model.classify(files * 20)
+        graph.replay()
+        assert counter.item() == 1 and model.device.failure is None
+    assert [each.predictions[0].index for each in found] == [each.predictions[0].index for each in expected] * 20
+
+
+def test_models_load_and_close_beside_one_that_is_answering(tiny_bundle):
+    data, done = encode(picture(200, 150)), threading.Event()
+
+    def keep_asking():
+        return [model.classify(data).predictions[0].index for _ in iter(done.is_set, True)]
+
+    with dcformer.load(tiny_bundle, backend="gpu") as model, ThreadPoolExecutor(4) as pool:
+        expected, clients = model.classify(data).predictions[0].index, [pool.submit(keep_asking) for _ in range(2)]
+        try:
+            for other in pool.map(lambda _: dcformer.load(tiny_bundle, backend="gpu"), range(4)):
+                other.close()
+        finally:
+            done.set()
+        assert {index for client in clients for index in client.result()} == {expected}

@@ -13,11 +13,15 @@ triton = pytest.importorskip("triton")
 import torch  # noqa: E402
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
+from dcformer.bench.gpu.resize import resize  # noqa: E402
+from dcformer.models.presets import DEFAULT, PRESETS  # noqa: E402
 from dcformer.runtime.bundle import Bundle  # noqa: E402
 from dcformer.runtime.cuda.buckets import BUCKETS  # noqa: E402
 from dcformer.runtime.cuda.devices import Gpu  # noqa: E402
-from dcformer.runtime.fused.plan import Plan, Scratch, compile_all  # noqa: E402
+from dcformer.runtime.fused.launch import compile_all  # noqa: E402
+from dcformer.runtime.fused.plan import Plan, Scratch  # noqa: E402
 from dcformer.runtime.fused.weights import Folder  # noqa: E402
+from dcformer.runtime.jpeg.plan import Reading, Resampling  # noqa: E402
 from dcformer.runtime.swin import load_swins  # noqa: E402
 
 
@@ -28,19 +32,44 @@ def test_the_kernels_compute_what_torch_does(tiny_bundle):
     assert not {case: error for case, error in errors.items() if not error < 0.004}
 
 
-@pytest.mark.parametrize(
-    "gpu",
-    [Gpu(0, "L4", (8, 9), 58, 99 << 10), Gpu(0, "RTX 5090", (12, 0), 170, 99 << 10)],
-    ids=lambda gpu: gpu.name,
-)
-def test_swin_t_compiles_within_a_small_gpus_shared_memory(default_bundle, gpu, monkeypatch):
+@pytest.fixture
+def largest_shared_memory(gpu, monkeypatch):
+    """Compiles launches for a GPU that is not there."""
     target = GPUTarget("cuda", 10 * gpu.capability[0] + gpu.capability[1], 32)
     absent = SimpleNamespace(
         get_current_device=lambda: gpu, get_current_stream=lambda _: 0, get_current_target=lambda: target
     )
     monkeypatch.setattr(triton.runtime.driver, "_active", absent)
+
+    def largest(launches):
+        compile_all(launches, gpu)
+        return max(launch.compile().metadata.shared for launch in launches)
+
+    return largest
+
+
+SMALL = [Gpu(-1, "L4", (8, 9), 58, 99 << 10), Gpu(-1, "RTX 5090", (12, 0), 170, 99 << 10)]  # torch ignores device -1
+
+
+@pytest.mark.parametrize("gpu", SMALL, ids=lambda gpu: gpu.name)
+def test_swin_t_compiles_within_a_small_gpus_shared_memory(default_bundle, gpu, largest_shared_memory):
     network = Folder(torch.device("cpu")).fold(load_swins(Bundle.open(default_bundle))["coefficients"])
     scratch, inputs = Scratch(network, BUCKETS[-1]), torch.empty(BUCKETS[-1], 56, 56, 48, dtype=torch.float16)
     plans = [Plan(network, inputs[:size], torch.empty(size, 1000), scratch, gpu) for size in BUCKETS]
     by_tile = {(one.kernel, one.arguments[-3:], *one.options.values()): one for plan in plans for one in plan.launches}
-    assert 0 < max(kernel.metadata.shared for kernel in compile_all(by_tile.values())) <= gpu.shared_memory
+    assert 0 < largest_shared_memory(by_tile.values()) <= gpu.shared_memory
+
+
+@pytest.mark.parametrize("gpu", SMALL, ids=lambda gpu: gpu.name)
+def test_the_jpeg_reader_compiles_too(gpu, largest_shared_memory):
+    spec, words = PRESETS[DEFAULT].spec, torch.empty(1, dtype=torch.int32)
+    reading = Reading(words, words, gpu)
+    resampling = Resampling(reading, spec, words, torch.empty(1, *spec.shape, dtype=torch.float16))
+    assert 0 < largest_shared_memory([*reading.launches, *resampling.launches(1)]) <= gpu.shared_memory
+
+
+@pytest.mark.parametrize("gpu", [Gpu(-1, "T4", (7, 5), 40, 64 << 10)], ids=["T4"])
+def test_the_benchmarks_resize_compiles_for_a_t4(gpu, largest_shared_memory):
+    table, picks = torch.empty(1, dtype=torch.float64), torch.empty(1, dtype=torch.int32)
+    launch = resize(table, picks, torch.empty(1, 56, 56, 48, dtype=torch.float16), 4)
+    assert 0 < largest_shared_memory([launch]) <= gpu.shared_memory

@@ -10,8 +10,8 @@ import safetensors.numpy
 import torch
 from tiny import SPEC, tiny_model
 
+from dcformer.export.answers import Sample
 from dcformer.export.network import write_network
-from dcformer.export.writer import Sample
 from dcformer.frontend.checksum import checksum
 from dcformer.models.presets import SwinShape
 from dcformer.runtime.backends.numba import NumbaBackend

@@ -12,9 +12,9 @@ import torch
 from PIL import ImageOps
 from torchvision.transforms import InterpolationMode, functional
 
-from dcformer.bench.gpu_nvjpeg import Picture
-from dcformer.bench.gpu_resize import resize, table_row
-from dcformer.bench.gpu_rgb import unfolded
+from dcformer.bench.gpu.networks import unfolded
+from dcformer.bench.gpu.nvjpeg import Picture
+from dcformer.bench.gpu.resize import resize, table_row
 from dcformer.export.samples import dead_leaves
 from dcformer.models.dcformer import BlockTransform
 from dcformer.runtime.bundle import Bundle
@@ -42,7 +42,7 @@ def resized(picture, orientation):
     planes[:, : picture.height, : picture.width] = functional.pil_to_tensor(picture)
     place.address = planes.data_ptr()
     patches = torch.empty(1, *spec.shape, dtype=torch.float16)
-    resize(torch.tensor([table_row(place, spec)], dtype=torch.float64), patches, 4)()
+    resize(torch.tensor([table_row(place, spec)], dtype=torch.float64), torch.zeros(1, dtype=torch.int32), patches, 4)()
     picture.getexif()[0x112] = orientation
     smaller = functional.resize(ImageOps.exif_transpose(picture), spec.resize, InterpolationMode.BICUBIC)
     return patches, torch.tensor(np.array(functional.center_crop(smaller, spec.crop)))[None]

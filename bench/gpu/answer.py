@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..frontend.errors import CorruptImage
-from ..runtime.classifier import Stopwatch, best_classes, softmax
-from ..runtime.results import Classification, Prediction
+from ...frontend.errors import CorruptImage
+from ...runtime.classifier import Stopwatch, best_classes, softmax
+from ...runtime.results import Classification, Prediction
 
 
 def answer(logits: np.ndarray, watch: Stopwatch) -> Classification:

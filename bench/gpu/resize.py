@@ -8,9 +8,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..frontend.spec import InputSpec
-from ..runtime.fused.plan import Launch
-from .gpu_nvjpeg import Picture
+from ...frontend.spec import InputSpec
+from ...runtime.fused.launch import Launch
+from .nvjpeg import Picture
 
 FIELDS = tl.constexpr(10)
 TILE = tl.constexpr(32)
@@ -28,10 +28,12 @@ def table_row(picture: Picture, spec: InputSpec) -> list[float]:
     return row
 
 
-def resize(table: Tensor, patches: Tensor, side: int) -> Launch:
-    """Fills `patches`, [batch, grid, grid, side * side * 3], with level-shifted RGB."""
+def resize(table: Tensor, picks: Tensor, patches: Tensor, side: int) -> Launch:
+    """Fills `patches`, [batch, grid, grid, side * side * 3], with level-shifted RGB of the pictures picked."""
     size = patches.shape[1] * side
-    return Launch(_resize, len(patches) * 3 * triton.cdiv(size, TILE.value) ** 2, (table, patches, size, side), {})
+    return Launch(
+        _resize, len(patches) * 3 * triton.cdiv(size, TILE.value) ** 2, (table, picks, patches, size, side), {}
+    )
 
 
 @triton.jit
@@ -51,12 +53,12 @@ def _cubic(distance):
 
 
 @triton.jit
-def _resize(table, out, SIZE: tl.constexpr, SIDE: tl.constexpr):
+def _resize(table, picks, out, SIZE: tl.constexpr, SIDE: tl.constexpr):
     tiles: tl.constexpr = (SIZE + TILE - 1) // TILE
     at = tl.program_id(0)
     image, colour = at // (3 * tiles * tiles), at // (tiles * tiles) % 3
     down, across = at // tiles % tiles * TILE + tl.arange(0, TILE), at % tiles * TILE + tl.arange(0, TILE)
-    fields = table + image * FIELDS
+    fields = table + tl.load(picks + image) * FIELDS
     source = (tl.load(fields) + colour * tl.load(fields + 2)).to(tl.int64).to(tl.pointer_type(tl.uint8))
     source = tl.multiple_of(source, 16)
     pitch = tl.load(fields + 1).to(tl.int32) // 16 * 16

@@ -14,15 +14,15 @@ import uvicorn
 import uvloop
 from fastapi import FastAPI, Request, Response
 
-from ..frontend.errors import ImageError
-from ..frontend.limits import MAX_BYTES
-from ..hub.store import resolve
-from ..runtime.classifier import Stopwatch
-from ..runtime.host import core_count
-from .gpu_answer import answer
+from ...frontend.errors import ImageError
+from ...frontend.limits import MAX_BYTES
+from ...hub.store import resolve
+from ...runtime.classifier import Stopwatch
+from ...runtime.host import core_count
+from .answer import answer
 
 if TYPE_CHECKING:
-    from .gpu_rgb import RgbSwin
+    from .rgb import RgbSwin
 
 SLOTS = 64  # for each HTTP process
 _NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE: only the pages that a file touches count
@@ -87,7 +87,7 @@ def serve_lane(exchange: Exchange, model: "RgbSwin") -> None:
             os.write(exchange.answered[number][1], slots[slots // SLOTS == number].tobytes())
 
 
-def serve(model: str, method: str, cascade: bool, port: int) -> None:
+def serve(model: str, backend: str, method: str, cascade: bool, port: int) -> None:
     bundle = resolve(model)
     exchange = Exchange(max(1, core_count() // 2), len(bundle.manifest.labels))
     fork = multiprocessing.get_context("fork")  # before CUDA starts
@@ -100,9 +100,9 @@ def serve(model: str, method: str, cascade: bool, port: int) -> None:
     for number in range(len(exchange.answered)):
         fork.Process(target=once_loaded, args=[number], daemon=True).start()
 
-    from .gpu_rgb import RgbSwin
+    from .rgb import RgbSwin
 
-    rgb = RgbSwin(bundle, method, cascade)
+    rgb = RgbSwin(bundle, backend, method, cascade)
     lanes = [threading.Thread(target=serve_lane, args=(exchange, rgb), daemon=True) for _ in range(rgb.lanes)]
     for lane in lanes:
         lane.start()
@@ -113,6 +113,7 @@ def serve(model: str, method: str, cascade: bool, port: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("model")
+    parser.add_argument("backend")
     parser.add_argument("method")
     parser.add_argument("--cascade", action="store_true")
     parser.add_argument("--port", type=int, required=True)

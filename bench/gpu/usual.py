@@ -2,25 +2,30 @@
 
 import argparse
 import threading
+from pathlib import Path
 
+import numpy as np
 import timm
 import torch
-from torchvision.io import ImageReadMode, decode_jpeg
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
-from ..frontend.errors import CorruptImage
-from ..models.build import classifier_preset
-from ..models.presets import DEFAULT
-from ..models.pretrained import download
-from ..models.sources import SWIN_T_WEIGHTS
-from ..runtime.classifier import Stopwatch
-from ..runtime.results import Classification
-from . import pixels
-from .gpu_answer import answer
-from .plain import serve_plain
+from ...frontend.errors import CorruptImage
+from ...models.build import classifier_preset
+from ...models.presets import DEFAULT
+from ...models.pretrained import download
+from ...models.sources import SWIN_T_WEIGHTS
+from ...runtime.classifier import Stopwatch
+from ...runtime.cuda.devices import find_gpus
+from ...runtime.cuda.lane import Lane
+from ...runtime.results import Classification
+from .. import pixels
+from ..plain import serve_plain
+from .answer import answer
+from .nvjpeg import Decoder, Undecodable
 
 SPEC = classifier_preset(DEFAULT).spec
+SWIN_T = SWIN_T_WEIGHTS.repository.removeprefix("timm/")
 
 
 class ReferenceSwin:
@@ -28,9 +33,9 @@ class ReferenceSwin:
 
     dtype = torch.float32
 
-    def __init__(self) -> None:
-        name, weights = SWIN_T_WEIGHTS.repository.removeprefix("timm/"), {"file": str(download(SWIN_T_WEIGHTS))}
-        self._model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=weights)
+    def __init__(self, weights: Path | None = None) -> None:
+        source = {"file": str(weights or download(SWIN_T_WEIGHTS))}
+        self._model = timm.create_model(SWIN_T, pretrained=True, pretrained_cfg_overlay=source)
         self._model.to("cuda", self.dtype).eval().requires_grad_(False)
         self._mean, self._std = (255 * torch.tensor(v, device="cuda")[:, None, None] for v in (SPEC.mean, SPEC.std))
         self._lock = threading.Lock()
@@ -56,12 +61,14 @@ class ReferenceSwin:
 
 
 class UsualSwin(ReferenceSwin):
-    """torchvision's nvJPEG and transforms, and timm in float16 as a CUDA graph. That decoder ignores EXIF."""
+    """One nvJPEG decoder, torchvision's transforms, and timm in float16 as a CUDA graph. It ignores EXIF."""
 
     dtype = torch.float16
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, weights: Path | None = None) -> None:
+        super().__init__(weights)
+        self._lane, self._decoding = Lane(find_gpus()[0]), threading.Lock()
+        self._decoder = Decoder(self._lane, "cuda", SPEC.resize)
         self._input = torch.zeros(3, SPEC.crop, SPEC.crop, dtype=torch.uint8, device="cuda")
         super()._infer(self._input)
         self._graph = torch.cuda.CUDAGraph()
@@ -69,11 +76,16 @@ class UsualSwin(ReferenceSwin):
             self._output = super()._infer(self._input)
 
     def _crop(self, data: bytes) -> torch.Tensor:
-        try:
-            picture = decode_jpeg(torch.frombuffer(bytearray(data), dtype=torch.uint8), ImageReadMode.RGB, "cuda")
-        except RuntimeError as error:
-            raise CorruptImage("nvJPEG cannot decode this file") from error
-        return functional.center_crop(functional.resize(picture, [SPEC.resize], InterpolationMode.BICUBIC), [SPEC.crop])  # pyright: ignore[reportArgumentType]
+        with self._decoding:
+            self._lane.enter()
+            try:
+                (place,) = self._decoder.decode([np.frombuffer(data, np.uint8)])
+            except Undecodable as error:
+                raise CorruptImage("nvJPEG cannot decode this file") from error
+            self._lane.wait()
+            picture = self._decoder.pixels(place).clone()
+            torch.cuda.current_stream().synchronize()  # before the next file overwrites it
+        return functional.center_crop(functional.resize(picture, [SPEC.resize], InterpolationMode.BICUBIC), [SPEC.crop])
 
     def _infer(self, crop: torch.Tensor) -> torch.Tensor:
         self._input.copy_(crop)
@@ -84,4 +96,6 @@ class UsualSwin(ReferenceSwin):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--port", type=int, required=True)
-    serve_plain("classify", UsualSwin().classify, parser.parse_args().port)
+    parser.add_argument("--weights", type=Path)
+    arguments = parser.parse_args()
+    serve_plain("classify", UsualSwin(arguments.weights).classify, arguments.port)

@@ -1,24 +1,27 @@
-"""nvJPEG, called directly. torchvision's wrapper has one decoder behind one lock, and no scaled decode."""
+"""nvJPEG, called directly, so that it has a decoder for each thread, and the JPEG engines with their scaled decode."""
 
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-import torchvision
+from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
-from ..runtime.cuda.lane import CudaError, Lane
+from ...frontend.packet import example_jpeg
+from ...runtime.cuda.devices import cuda_version, find_gpus
+from ...runtime.cuda.lane import CudaError, Lane
+from ..errors import BenchFailed
 
 ON_ENGINES = ("scaled", "hardware")  # the GPU's JPEG engines, with and without scaling down
 ON_THREADS = ("cuda", "cpu")  # where Huffman codes are read. A file that its method does not take goes to the CPU
 _ABOUT_THE_FILE = (3, 4, 10)  # nvjpegStatus_t: bad, not supported, incomplete
 _HYBRID, _GPU_HYBRID, _HARDWARE = 1, 2, 3  # nvjpegBackend_t
 _PLANAR_RGB = 3  # nvjpegOutputFormat_t
+WITH_ENGINES = ((8, 0), (9, 0), (10, 0), (10, 3))  # compute capabilities whose GPUs all have them
 ALIGNMENT = 64
 
 
@@ -55,8 +58,12 @@ class Picture:
 @functools.cache
 def _function(name: str, quick: bool) -> Callable[..., int]:
     """A quick call keeps the GIL, since getting it back would take longer than the call."""
-    shipped = Path(torchvision.__file__).parent.with_name("torchvision.libs").glob("libnvjpeg*")
-    return getattr((ctypes.PyDLL if quick else ctypes.CDLL)(str(next(shipped, "libnvjpeg.so.13"))), f"nvjpeg{name}")
+    try:
+        path = load_nvidia_dynamic_lib("nvjpeg").abs_path
+    except DynamicLibNotFoundError as error:
+        extra = f"cuda{cuda_version()[0]}"
+        raise BenchFailed(f"the RGB rows need nvJPEG; run `make install`, or add the `{extra}` extra") from error
+    return getattr((ctypes.PyDLL if quick else ctypes.CDLL)(path), f"nvjpeg{name}")
 
 
 def _call(name: str, *arguments: object, quick: bool = False) -> None:
@@ -125,6 +132,11 @@ class Decoder:
             _call("DecodeBatchedEx", *self._engines, *columns, self._stream)
         return list(pictures)
 
+    def pixels(self, picture: Picture) -> torch.Tensor:
+        """A view of one of the last call's pictures, as [3, height, width]."""
+        shape, strides = (3, int(picture.height), int(picture.width)), (picture.plane, picture.pitch, 1)
+        return self._canvas.as_strided(shape, strides, picture.address - self._canvas.data_ptr())
+
     def _look(self, span: tuple[c_void_p, c_size_t]) -> tuple[Picture, c_void_p | None]:
         """The picture to come, and the settings for the JPEG engines if they take it."""
         width, height, orientation, refused = c_uint(), c_uint(), c_int(), c_int(1)
@@ -151,3 +163,27 @@ class Decoder:
             self._lane.wait()
         _call("DecodeJpegTransferToDevice", self._handle, decoder, state, parsed, self._stream)
         _call("DecodeJpegDevice", self._handle, decoder, state, byref(picture.planes()), self._stream)
+
+
+@functools.cache
+def working_methods() -> list[str]:
+    """Those that this GPU has. Where it has JPEG engines, a race without them would flatter us, and is refused."""
+    lane = Lane(gpu := find_gpus()[0])
+    methods, causes = [], []
+    for method in *ON_ENGINES, *ON_THREADS:
+        try:
+            decoder = Decoder(lane, method, 128)
+            decoder.decode([np.frombuffer(example_jpeg(), np.uint8)])
+            lane.wait()
+            methods.append(method)
+        except (CudaError, Undecodable) as error:
+            if method in ON_THREADS:
+                raise BenchFailed(f"nvJPEG's method {method!r} does not work: {error}") from error
+            causes.append(error)
+    engines = [method for method in methods if method in ON_ENGINES]
+    if not engines and gpu.capability in WITH_ENGINES:
+        raise BenchFailed(
+            f"nvJPEG cannot use the JPEG engines of the {gpu.name} ({causes[-1]}), so the race would be unfair; "
+            "in a container, add `video` to NVIDIA_DRIVER_CAPABILITIES"
+        )
+    return [*engines[:1], *ON_THREADS]

@@ -1,0 +1,1 @@
+"""The race on a GPU: its rows, and RGB Swin behind nvJPEG."""

@@ -1,0 +1,64 @@
+"""The rows of a race on a GPU."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from ...hub.store import resolve
+from ...runtime.backends.torch import OLDEST
+from ...runtime.bundle import Bundle
+from ...runtime.cuda.devices import find_gpus
+from ...runtime.engines.libraries import TENSORRT
+from ...runtime.errors import BackendUnavailable
+from ..contender import Contender, Role
+from ..contenders import ours
+from .nvjpeg import working_methods
+from .rgb import RgbModel
+from .usual import ReferenceSwin, UsualSwin
+
+IMAGENET_CLASSES = 1000
+
+
+def raced_backends() -> list[str]:
+    """The one that `auto` takes for a Swin here, and then TensorRT if that is another."""
+    gpus = find_gpus()
+    backends = ["torch"] * all(gpu.capability >= OLDEST for gpu in gpus)
+    try:
+        TENSORRT.for_gpus(gpus)
+    except BackendUnavailable:
+        return backends or ["onnxruntime-cuda"]
+    return [*backends, TENSORRT.name]
+
+
+def is_swin(bundle: Bundle) -> bool:
+    return bundle.manifest.network is not None and bundle.manifest.network.architecture == "swin"
+
+
+def contenders(models: Sequence[str], weights: Path | None = None) -> list[Contender]:
+    """Each backend of ours also runs RGB Swin, once for each of nvJPEG's methods. `weights` are timm's Swin-T's."""
+    bundles, methods, (usual, *others) = [resolve(model) for model in models], working_methods(), raced_backends()
+    swin = bundles[0] if is_swin(bundles[0]) else resolve()
+
+    def rgb(name: str, role: Role, backend: str) -> list[Contender]:
+        return [
+            Contender(
+                name,
+                role,
+                partial(RgbModel, swin, backend, method, role == "twin"),
+                (f"{__package__}.service", str(swin.folder), backend, method, *["--cascade"] * (role == "twin")),
+            )
+            for method in methods
+        ]
+
+    service = (f"{__package__}.usual", *([f"--weights={weights}"] if weights else ()))
+    rows = [
+        Contender("RGB Swin, float32", "reference", partial(ReferenceSwin, weights)),
+        Contender("usual RGB Swin", "rival", partial(UsualSwin, weights), service),
+        *(row for backend in (usual, *others) for row in rgb(f"RGB Swin on {backend}", "rival", backend)),
+        *(rgb(f"RGB Swin on {usual}, with our passes", "twin", usual) if len(swin.manifest.passes) > 1 else ()),
+        *(ours(model, usual if is_swin(bundle) else "gpu") for model, bundle in zip(models, bundles, strict=True)),
+        *(ours(models[0], backend, f"{bundles[0].name} on {backend}") for backend in others),
+    ]
+    comparable = all(len(bundle.manifest.labels) == IMAGENET_CLASSES for bundle in bundles)
+    return [replace(row, comparable=comparable) for row in rows]
