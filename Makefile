@@ -8,7 +8,7 @@ CUDA := $(shell [ -e .venv/cuda12 ] || { [ 0$(DRIVER) -ge 535 ] && [ $(DRIVER) -
 GPU_EXTRA := $(if $(DRIVER),$(comma)cuda$(CUDA))
 TENSORRT := $(if $(filter 12,$(CUDA)),tensorrt-cu12,tensorrt)
 
-.PHONY: install serve test lint gpu-check
+.PHONY: install serve test lint gpu-check gpu-kit
 
 install: .venv/installed
 
@@ -29,6 +29,15 @@ gpu-check: .venv/installed-dev
 	$(BIN)/pytest -m gpu
 	$(BIN)/python -m dcformer.bench.gpu_parts $(ARGS)
 	$(BIN)/dcformer bench --device gpu --clients 128 --processes 3 --rounds 2 $(ARGS)
+
+# This package and its small libraries, for a GPU machine with no network that has torch, Triton, Numba and timm.
+KIT_PYTHON ?= $(shell cat .python-version)
+INTO_KIT = $(BIN)/pip install --quiet --no-compile --no-warn-conflicts --target dist/gpu-kit --python-version $(KIT_PYTHON) --only-binary=:all:
+gpu-kit: | .venv/cuda$(CUDA)
+	rm -rf dist/gpu-kit
+	$(INTO_KIT) fastapi filelock httptools joblib platformdirs prometheus-client psutil python-multipart typer uvloop \
+		"uvicorn$$(grep -oP 'uvicorn.standard.\K[^"]+' pyproject.toml)"
+	$(INTO_KIT) --no-deps --ignore-requires-python . pycocotools
 
 # The wheels of two CUDA versions overwrite each other's files, so a change of version starts afresh.
 .venv/cuda$(CUDA):

@@ -32,6 +32,13 @@ def test_the_kernels_compute_what_torch_does(tiny_bundle):
     assert not {case: error for case, error in errors.items() if not error < 0.004}
 
 
+def test_the_jpeg_reader_gives_the_hosts_coefficients_or_refuses():
+    script = Path(__file__).parents[1] / "support/interpreted_reader.py"
+    errors = json.loads(subprocess.check_output([sys.executable, "-W", "ignore", script]))
+    close = pytest.approx(0, abs=0.01)
+    assert errors == {"turned": close, "gray with restarts": close, "cut short": None, "progressive": None}
+
+
 @pytest.fixture
 def largest_shared_memory(gpu, monkeypatch):
     """Compiles launches for a GPU that is not there."""

@@ -19,9 +19,10 @@ pytestmark = [
     pytest.mark.skipif(not has_gpu() or find_gpus()[0].capability < (8, 0), reason="needs an Ampere GPU or later"),
 ]
 PLAIN = replace(SPEC, grain=False)  # grain sets in at a threshold, and so would hide how close the rest is
+PASSES = PLAIN.with_grid(40, 40), PLAIN
 
 
-def errors(files, specs=(PLAIN.with_grid(40, 40), PLAIN)):
+def errors(files, specs=PASSES):
     from gpu_front_end import errors
 
     return errors(files, specs, "cuda", find_gpus()[0].multiprocessors)
