@@ -4,43 +4,73 @@ import hashlib
 import hmac
 import logging
 import re
+import threading
 import time
+import weakref
 from pathlib import Path
 
 from .errors import CannotServe
 from .settings import Settings
 
 log = logging.getLogger(__name__)
-REREAD_SECONDS = 1
+REREAD_SECONDS = 0.25
+GRACE_SECONDS = 2  # from the last good reading, for an editor that replaces the file in several steps
 
 
 class Keys:
     def __init__(self, settings: Settings) -> None:
         self.required = settings.keyed
-        self._file = settings.api_keys_file
-        self._fixed = self._digests = [_digest(key.encode(errors="surrogateescape")) for key in settings.api_keys]
-        self._next_reading = 0.0
-        self._complaint = ""
+        self._fixed = [_digest(key.encode(errors="surrogateescape")) for key in settings.api_keys]
+        self._file = _KeyFile(settings.api_keys_file) if settings.api_keys_file else None
+        if self._file:
+            weakref.finalize(self, self._file.closed.set)
 
     def accepts(self, key: bytes) -> bool:
         """A new key works at once, since a miss reads the file again. A removed one works for up to a second."""
         digest = _digest(key)
-        if self._file and (time.monotonic() > self._next_reading or not self._knows(digest)):
-            self._reread(self._file)
+        if self._knows(digest):
+            return True
+        if self._file:
+            self._file.read()
         return self._knows(digest)
 
     def _knows(self, digest: bytes) -> bool:
-        return sum(hmac.compare_digest(digest, known) for known in self._digests) > 0  # `any` would stop early
+        digests = self._fixed + self._file.digests() if self._file else self._fixed
+        return sum(hmac.compare_digest(digest, known) for known in digests) > 0  # `any` would stop early
 
-    def _reread(self, file: Path) -> None:
-        self._next_reading = time.monotonic() + REREAD_SECONDS
-        try:
-            self._digests = self._fixed + [_digest(key.encode()) for key in read_keys(file)]
-            self._complaint = ""
-        except CannotServe as error:
-            if str(error) != self._complaint:
-                log.warning("%s; the keys stay as they were", error)
-            self._complaint = str(error)
+
+class _KeyFile:
+    """Read by a thread, so that the grace counts from when the file broke, however long ago the last request was."""
+
+    def __init__(self, path: Path) -> None:
+        self.closed = threading.Event()
+        self._path = path
+        self._reading: tuple[float, list[bytes]] = 0, []  # when it expires, and its keys
+        self._complaint = ""
+        self._lock = threading.Lock()
+        self.read()
+        threading.Thread(target=self._watch, name="dcformer-keys", daemon=True).start()
+
+    def digests(self) -> list[bytes]:
+        expiry, digests = self._reading
+        return digests if time.monotonic() < expiry else []
+
+    def read(self) -> None:
+        with self._lock:
+            try:
+                expiry = time.monotonic() + GRACE_SECONDS
+                self._reading = expiry, [_digest(key.encode()) for key in read_keys(self._path)]
+                self._complaint = ""
+            except CannotServe as error:
+                if str(error) != self._complaint:
+                    log.warning(
+                        "%s; unless that is fixed within %d s, all of its keys are refused", error, GRACE_SECONDS
+                    )
+                self._complaint = str(error)
+
+    def _watch(self) -> None:
+        while not self.closed.wait(REREAD_SECONDS):
+            self.read()
 
 
 def read_keys(file: Path) -> list[str]:

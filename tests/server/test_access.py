@@ -1,9 +1,12 @@
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 from service import assert_error, dcformer, jpeg, read_reply, serving, wait_until
 
 from dcformer.server.access import Guard, check_exposure
 from dcformer.server.errors import CannotServe, Forbidden
-from dcformer.server.keys import read_keys
+from dcformer.server.keys import Keys, read_keys
 from dcformer.server.settings import Settings
 
 SITE = "https://app.example.com"
@@ -67,15 +70,37 @@ def test_keys_in_a_file_are_replaced_without_a_restart(keyed):
     wait_until(lambda: not works("other-key"))
 
     keyed.keys.write_text("a mistyped-key\n")
-    assert not works("mistyped-key") and works("next-key")
-    keyed.keys.unlink()
-    assert not works("x") and works("next-key")
-    warnings = [record["message"] for record in keyed.records() if record["level"] == "warning"]
-    assert len(warnings) == 2 and "line 1" in warnings[0] and "mistyped" not in warnings[0]
+    wait_until(lambda: not works("next-key"))
+    assert works("first-key") and not works("mistyped-key")
+    (warning,) = {record["message"] for record in keyed.records() if record["level"] == "warning"}
+    assert "line 1" in warning and "mistyped" not in warning
+    keyed.keys.write_text("next-key\n")
+    assert works("next-key")
 
     keyed.keys.write_text("")
     wait_until(lambda: not works("next-key"))
     assert keyed.classify(jpeg()).status_code == 401
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        Path.unlink,
+        lambda file: file.write_text("two words"),
+        lambda file: file.write_text("filed", "utf-16"),
+        lambda file: (file.unlink(), file.mkdir()),
+    ],
+)
+def test_a_broken_file_keeps_its_keys_for_two_seconds(tmp_path, monkeypatch, spoil):
+    clock = SimpleNamespace(monotonic=lambda: 100)
+    monkeypatch.setattr("dcformer.server.keys.time", clock)
+    (tmp_path / "keys").write_text("filed")
+    keys = Keys(Settings(api_keys=("fixed",), api_keys_file=tmp_path / "keys"))
+    spoil(tmp_path / "keys")
+    clock.monotonic = lambda: 101.9
+    assert not keys.accepts(b"other") and keys.accepts(b"filed")
+    clock.monotonic = lambda: 102
+    assert not keys.accepts(b"filed") and keys.accepts(b"fixed")
 
 
 @pytest.mark.parametrize(
@@ -124,7 +149,7 @@ def test_the_log_and_the_metrics_hold_no_key_and_no_upload(keyed):
     keyed.client.post("/classify?key=first-key&model=first-key", headers=key)
     keyed.client.get("/first-key", headers=key)
     keyed.client.get("/models", headers=bearer("a-wrong-key"))
-    assert [record["status"] for record in keyed.records()[-4:]] == [415, 404, 404, 401]
+    assert [record["status"] for record in keyed.records()[-4:]] == [415, 422, 404, 401]
     for text in (keyed.log.read_text(), keyed.client.get("/metrics", headers=key).raise_for_status().text):
         assert "-key" not in text.replace(str(keyed.keys), "") and "secret" not in text
 
