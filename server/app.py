@@ -61,7 +61,11 @@ class App:
             await self._serve(scope, receive, send)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, headers, path = Request(scope, receive), dict(scope["headers"]), scope["path"]
+        path = scope["path"]
+        # A redirect would name this server's own scheme and host, which behind a proxy are not the client's.
+        if path.endswith("/") and path.removeprefix(scope.get("root_path", "")) != "/":
+            scope["path"] = path = path.rstrip("/") or "/"
+        request, headers = Request(scope, receive), dict(scope["headers"])
         upload, is_open = UPLOADS.get(path), path in OPEN_PATHS
         call = Call(self._desk, request, headers, path if upload or is_open else "other", send)
         try:
@@ -83,6 +87,7 @@ def _api() -> FastAPI:
         summary="Classifies JPEGs and finds objects in them, from their own DCT coefficients.",
         version=version("dcformer"),
         redoc_url=None,
+        redirect_slashes=False,
         swagger_ui_parameters={"tryItOutEnabled": True},
         responses={"default": {"model": Failure, "description": "Any error"}},
         exception_handlers=dict.fromkeys((DCFormerError, HTTPException, Exception), error_reply),

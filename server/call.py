@@ -24,6 +24,7 @@ from .errors import ClientLeft, DeadlineExceeded, Overloaded, Preparing, Startin
 from .logs import request_id
 from .metrics import Metrics
 from .registry import Registry
+from .schemas import Query
 from .settings import Settings
 from .uploads import Upload
 
@@ -68,17 +69,27 @@ class Call:
         return request.scope[_KEY]
 
     def use(self, name: str, task: Task | None = None) -> Model:
-        """The model that this request is for. Call it before reading the body."""
+        """The model that this request is for."""
         model = self.registry.find(name, task)
         self._model, self._name = model, model.name
         self._claim.detects = model.info.task == "detect"
         return model
 
-    async def read_images(self, many: bool) -> list[memoryview]:
-        """The raw body, or the form's fields named `file`."""
-        images = await self._upload(many).images()
+    async def read_images[Q: Query](self, kind: type[Q], many: bool) -> tuple[Q, Model, list[memoryview]]:
+        """The options, the model that they name, and the raw body or the form's fields named `file`."""
+        given, upload = self._request.scope["query_string"], self._upload(many)
+        query = kind.parse(given)
+        if query.model or not upload.is_form:  # what can be refused before the upload is
+            self.use(query.model, query.task)
+        else:
+            self.registry.check_started()
+            self._claim.detects = query.task == "detect"
+        images, fields = await upload.images()
+        if fields:
+            query = kind.with_fields(given, fields)
+        model = self._model or self.use(query.model, query.task)
         self._note_upload()
-        return images
+        return query, model, images
 
     async def read_body(self) -> memoryview:
         body = await self._upload(many=True).body()

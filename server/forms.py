@@ -1,16 +1,22 @@
-"""The parts named `file` of a multipart body, kept in memory. Starlette's parser would spool them to disk."""
+"""A multipart body's files and options, kept in memory. Starlette's parser would spool them to disk."""
 
 from collections.abc import AsyncIterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from .errors import BadUpload, TooManyFiles
+from .errors import BadQuery, BadUpload, TooManyFiles
 
 MAX_OTHER_FIELDS = 256  # each costs time on the event loop
+MAX_VALUE = 1024  # bytes, of such a field
 _DISPOSITION = b"content-disposition"
+
+
+class Parts(NamedTuple):
+    files: list[memoryview]  # the fields named `file`
+    fields: list[tuple[str, str]]  # the others, by name
 
 
 def form_boundary(content_type: bytes) -> bytes | None:
@@ -24,11 +30,12 @@ class Form:
         self._boundary = boundary
         self._max_files = max_files
         self._files: list[bytearray] = []
-        self._others = 0
+        self._others: list[tuple[str, bytearray]] = []
         self._header = bytearray()
-        self._is_file = self._ended = False
+        self._name = b""
+        self._ended = False
 
-    async def read(self, chunks: AsyncIterable[bytes]) -> list[memoryview]:
+    async def read(self, chunks: AsyncIterable[bytes]) -> Parts:
         callbacks: Any = {
             "on_part_begin": self._begin_part,
             "on_header_field": self._add_to_header,
@@ -48,10 +55,14 @@ class Form:
             raise BadUpload("the multipart body ends before its closing boundary; send it again")
         if not self._files:
             raise BadUpload("the form has no field named 'file'; send each image under that name")
-        return [memoryview(file).toreadonly() for file in self._files]
+        for name, value in self._others:
+            if len(value) > MAX_VALUE:
+                raise BadQuery(f"the field {name[:40]!r} is too long for an option; send each image as 'file'")
+        files = [memoryview(file).toreadonly() for file in self._files]
+        return Parts(files, [(name, value.decode(errors="replace").strip("\r\n")) for name, value in self._others])
 
     def _begin_part(self) -> None:
-        self._is_file = False
+        self._name = b""
 
     def _add_to_header(self, data: bytes, start: int, end: int) -> None:
         self._header += data[start:end]
@@ -59,13 +70,13 @@ class Form:
     def _end_header(self) -> None:
         name, value = self._header[: len(_DISPOSITION)], bytes(self._header[len(_DISPOSITION) :])
         if name.lower() == _DISPOSITION:
-            self._is_file = parse_options_header(value)[1].get(b"name") == b"file"
+            self._name = parse_options_header(value)[1].get(b"name", b"")
         self._header.clear()
 
     def _end_headers(self) -> None:
-        if not self._is_file:
-            self._others += 1
-            if self._others > MAX_OTHER_FIELDS:
+        if self._name != b"file":
+            self._others.append((self._name.decode(errors="replace"), bytearray()))
+            if len(self._others) > MAX_OTHER_FIELDS:
                 raise BadUpload("the form has too many fields that are not named 'file'; leave them out")
         elif len(self._files) < self._max_files:
             self._files.append(bytearray())
@@ -75,8 +86,11 @@ class Form:
             raise TooManyFiles(f"a batch takes up to {self._max_files} files; split it")
 
     def _add_to_part(self, data: bytes, start: int, end: int) -> None:
-        if self._is_file:
+        if self._name == b"file":
             self._files[-1] += memoryview(data)[start:end]
+        else:
+            value = self._others[-1][1]
+            value += data[start : min(end, start + MAX_VALUE + 1 - len(value))]
 
     def _end(self) -> None:
         self._ended = True

@@ -65,15 +65,14 @@ async def readyz(request: Request) -> Health:
 
 
 async def _classify(request: Request, many: bool) -> list[Answer | BaseException]:
-    call, query = Call.of(request), ClassifyQuery.parse(request.scope["query_string"])
-    model = call.use(query.model, "classify")
-    return [*await call.run(await call.read_images(many), lambda image: model.start_classify(image, query.top_k))]
+    call = Call.of(request)
+    query, model, images = await call.read_images(ClassifyQuery, many)
+    return [*await call.run(images, lambda image: model.start_classify(image, query.top_k))]
 
 
 async def _detect(request: Request, many: bool) -> list[Answer | BaseException]:
-    call, query = Call.of(request), DetectQuery.parse(request.scope["query_string"])
-    model = call.use(query.model, "detect")
-    images = await call.read_images(many)
+    call = Call.of(request)
+    query, model, images = await call.read_images(DetectQuery, many)
     return [*await call.run(images, lambda image: model.start_detect(image, query.threshold, query.masks))]
 
 

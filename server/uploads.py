@@ -10,7 +10,7 @@ from ..frontend.limits import MAX_BYTES
 from .admission import Claim
 from .connection import Connection
 from .errors import BadUpload, ClientLeft, UploadTimeout, UploadTooLarge
-from .forms import Form, form_boundary
+from .forms import Form, Parts, form_boundary
 
 MAX_BATCH_FILES = 128
 MAX_BATCH_BYTES = 128 << 20
@@ -41,22 +41,26 @@ class Upload:
         self._due = min(self._clock() + patience, deadline)
         self._timeout = asyncio.timeout_at(self._due)
 
-    async def images(self) -> list[memoryview]:
+    @property
+    def is_form(self) -> bool:
+        return bool(self._boundary)
+
+    async def images(self) -> Parts:
         if self._many and not self._boundary:
             raise BadUpload("a batch is a multipart form; send each image in a field named 'file'")
         return await self._read(self._boundary)
 
     async def body(self) -> memoryview:
-        return (await self._read(None))[0]
+        return (await self._read(None)).files[0]
 
-    async def _read(self, boundary: bytes | None) -> list[memoryview]:
+    async def _read(self, boundary: bytes | None) -> Parts:
         self._check_size(self._length)
         self._claim.expect(self._length)
         try:
             async with self._timeout:
                 if boundary:
                     return await Form(boundary, MAX_BATCH_FILES if self._many else 1).read(self._chunks())
-                return [await self._raw()]
+                return Parts([await self._raw()], [])
         except ClientDisconnect as error:
             error.__traceback__ = None  # its frames hold the upload
             raise ClientLeft from None

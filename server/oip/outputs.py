@@ -32,6 +32,8 @@ def declared(model: Model) -> dict[str, tuple[str, list[int]]]:
 
 
 def wanted(model: Model, inference: Inference) -> Wanted:
+    if isinstance(model, Classifier) and "threshold" in inference.parameters.model_fields_set:
+        raise BadInference(f"{model.name} is a classifier, so leave threshold out")
     known = declared(model)
     asked = {output.name: output.parameters or OutputParameters() for output in inference.outputs}
     for name, parameters in asked.items():

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..errors import Refusal, TooManyFiles, UploadTooLarge
 from ..uploads import MAX_BATCH_FILES
@@ -32,23 +32,37 @@ class Input(BaseModel):
     data: list[Any] | None = None
 
 
-class OutputParameters(BaseModel):
+class Options(BaseModel):
+    """A name that is not known is refused: passing over it would answer another question than was asked."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class OutputParameters(Options):
     binary_data: bool | None = None
     classification: int = Field(default=0, ge=0)
 
 
-class Output(BaseModel):
+class Output(Options):
     name: str
     parameters: OutputParameters | None = None
 
 
-class Parameters(BaseModel):
+class Parameters(Options):
     binary_data_output: bool = False
     threshold: float = Field(default=0.5, ge=0, le=1)
     timeout: int = Field(default=0, ge=0, lt=2**64)  # Triton's, in microseconds
+    # Clients send these of their own accord, and none bears on the answer.
+    priority: Any = None
+    sequence_id: Any = None
+    sequence_start: Any = None
+    sequence_end: Any = None
+    content_type: Any = None
 
 
-class Head(BaseModel):
+class Head(Options):
+    model_name: Any = None  # KServe's client repeats the path's
+    model_version: Any = None
     id: str | None = Field(default=None, max_length=1024)
     parameters: Parameters | None = None
     inputs: list[Input]
@@ -97,7 +111,8 @@ def _head(text: bytes) -> Head:
         if first["type"] == "json_invalid":
             advice = "where binary data follows, give the JSON's length in Inference-Header-Content-Length"
             raise BadInference(f"{first['msg'].lower().replace('json', 'JSON')}; {advice}") from None
-        raise BadInference(f"{'.'.join(map(str, first['loc'])) or 'the request'}: {first['msg'].lower()}") from None
+        cause = "unknown name; leave it out" if first["type"] == "extra_forbidden" else first["msg"].lower()
+        raise BadInference(f"{'.'.join(map(str, first['loc']))[:80] or 'the request'}: {cause}") from None
 
 
 def _images(tensor: Input, binary: memoryview) -> list[bytes | memoryview]:

@@ -13,6 +13,7 @@ from ...frontend.errors import ImageError
 from ...models.presets import UnknownModel
 from ...runtime.model import Model
 from ..call import Call
+from ..errors import BadQuery
 from . import outputs
 from .compression import WINDOW_BITS, deflate, inflate
 from .request import INPUT, json_length, parse
@@ -42,6 +43,8 @@ def _about_a_model(method: str, suffix: str = "") -> Callable[[Callable[..., Any
 async def infer(request: Request, name: str) -> Response:
     """Run the images in the input `image`, sent as base64 in JSON or with the binary extension."""
     call = Call.of(request)
+    if unknown := next(iter(request.query_params), None):
+        raise BadQuery(f"unknown option {unknown[:40]!r}; this route takes its options in the JSON's 'parameters'")
     model = _model(request, name)
     headers = dict(request.scope["headers"])
     encoding = headers.get(b"content-encoding", b"identity").lower()

@@ -7,6 +7,7 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
 
+from ...runtime.manifest import Task
 from ..call import Call
 from ..replies import reply
 from ..schemas import Query
@@ -41,13 +42,16 @@ for _path in PAGE_FILES:
 class ViewQuery(Query):
     model: str = Field(default="", description="A name from /models; by default the first classifier")
 
+    @property
+    def task(self) -> Task | None:
+        return None if self.model else "classify"
+
 
 async def view(request: Request) -> Response:
     """One image as a model sees it: the coefficients that it is fed, transformed back into a picture."""
     call = Call.of(request)
-    name = ViewQuery.parse(request.scope["query_string"]).model
-    model = call.use(name, None if name else "classify")
-    (outcome,) = await call.run(await call.read_images(False), model.start_view)
+    _, model, images = await call.read_images(ViewQuery, many=False)
+    (outcome,) = await call.run(images, model.start_view)
     if isinstance(outcome, BaseException):
         raise outcome
     return reply(outcome)

@@ -30,8 +30,60 @@ def test_a_raw_body_is_an_image_whatever_its_type(service, kind):
 
 @pytest.mark.parametrize("name", ["a.jpg", 'ü"; name="x.jpg', None])
 def test_a_form_is_the_same_as_a_raw_body(service, name):
-    reply = service.client.post("/classify", data={"note": "ignored"}, files={"file": (name, jpeg())})
+    reply = service.client.post("/classify", files={"file": (name, jpeg())})
     assert reply.json() == service.classify(jpeg()).json()
+
+
+@pytest.mark.parametrize(
+    ("path", "options"),
+    [
+        ("/classify", {"model": "my twin", "top_k": "1"}),
+        ("/classify/batch", {"model": "my twin", "top_k": "1"}),
+        ("/detect", {"model": "masked", "threshold": "0.1", "masks": "true"}),
+        ("/detect/batch", {"model": "masked"}),
+        ("/view", {"model": "tiny-detr"}),
+    ],
+)
+def test_options_in_the_form_count_as_in_the_query(service, path, options):
+    file, fields = [("file", ("a.jpg", jpeg()))], [(name, (None, value)) for name, value in options.items()]
+    expected = service.client.post(path, files=file, params=options).raise_for_status().json()
+    assert expected != service.client.post(path, files=file).json()
+    for parts, params in (fields + file, {}), (file + fields, {}), (file + fields[:1], options):
+        assert service.client.post(path, files=parts, params=params).json() == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "saying"),
+    [
+        ("/classify?model_name=tiny", {}, "'model_name'; this route takes model, top_k"),
+        ("/classify?verbose", {}, "'verbose'"),
+        ("/classify/batch", {"topk": "1"}, "'topk'"),
+        ("/classify", {"threshold": "0.1"}, "'threshold'"),
+        ("/detect?top_k=1", {}, "'top_k'"),
+        ("/view", {"top_k": "1"}, "'top_k'"),
+        ("/classify", {"top_k": "0"}, "top_k"),
+        ("/classify/batch", {"file2": "x" * 2000}, "'file2'"),
+        ("/classify?top_k=1", {"top_k": "2"}, "top_k: expected one value"),
+        ("/classify?model=tiny&model=other", {}, "model: expected one value"),
+        ("/v2/models/tiny-detr/infer?threshold=0.9", {}, "'threshold'"),
+    ],
+)
+def test_an_option_that_would_have_no_effect_is_refused_by_name(service, path, fields, saying):
+    assert_error(service.client.post(path, data=fields, files={"file": jpeg()}), 422, "bad_query", saying)
+
+
+def test_a_form_names_only_a_loaded_model_for_the_task(service):
+    for name, status, code in ("birds", 404, "unknown_model"), ("masked", 400, "wrong_task"):
+        assert_error(service.client.post("/classify", data={"model": name}, files={"file": jpeg()}), status, code, name)
+
+
+def test_a_final_slash_is_answered_and_never_redirected(service):
+    client, file = service.client, {"file": jpeg()}
+    for path in "/classify", "/classify/batch", "/detect":
+        assert client.post(f"{path}/", files=file).json() == client.post(path, files=file).raise_for_status().json()
+    for path in "/", "/models/", "/readyz/", "/docs/", "/v2/", "/v2/models/tiny/ready//":
+        assert client.get(path).status_code == 200
+    assert_error(client.get("/classify/"), 405, "method_not_allowed")
 
 
 def test_a_batch_keeps_its_order_and_a_bad_image_fails_alone(service):
@@ -110,7 +162,7 @@ def test_the_docs_page_offers_an_upload(service):
         "/readyz",
     }
     classify = paths["/classify"]["post"]
-    assert [parameter["name"] for parameter in classify["parameters"]] == ["top_k", "model"]
+    assert [parameter["name"] for parameter in classify["parameters"]] == ["model", "top_k"]
     form = classify["requestBody"]["content"]["multipart/form-data"]["schema"]
     assert form["properties"]["file"]["format"] == "binary"
     assert classify["responses"]["200"]["content"]["application/json"]["schema"]["$ref"].endswith("/Classification")

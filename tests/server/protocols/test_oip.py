@@ -159,6 +159,15 @@ def test_detections_are_those_of_detect(keyed, client, binary):
         assert [text.decode() if binary else text for text in labels[:count]] == [one["label"] for one in found]
 
 
+def test_a_parameter_that_would_have_no_effect_is_refused_by_name(client):
+    for model, name in ("tiny", "top_k"), ("tiny", "threshold"), ("tiny-detr", "treshold"):
+        assert name in refusal(client.infer, model, inputs(IMAGES), parameters={name: 1})[1]
+    shared = triton.InferRequestedOutput("scores")
+    shared.set_shared_memory("region", 120)
+    assert "shared_memory" in refusal(client.infer, "tiny", inputs(IMAGES), outputs=[shared])[1]
+    assert client.infer("tiny", inputs(IMAGES), priority=1, sequence_id=7).as_numpy("scores").shape == (3, 10)
+
+
 def test_nothing_found_is_an_empty_tensor(client):
     result = client.infer("masked", inputs(IMAGES), parameters={"threshold": 0.95})
     assert result.as_numpy("boxes").shape == (3, 0, 4) and result.as_numpy("masks").shape == (3, 0)
