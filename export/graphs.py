@@ -1,7 +1,9 @@
 """Torch modules to ONNX graphs with a dynamic batch axis."""
 
+import ast
 import logging
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import onnx
@@ -46,6 +48,7 @@ def trace(
     assert program is not None
     onnxscript.optimizer.optimize(program.model, input_size_limit=FOLD_LIMIT, output_size_limit=FOLD_LIMIT)
     model = program.model_proto
+    _name_layers(model.graph)
     for node in model.graph.node:  # stack traces, which name this machine's folders
         del node.metadata_props[:]
     del model.graph.value_info[:], model.graph.metadata_props[:]
@@ -55,6 +58,17 @@ def trace(
         _, height, width, _ = model.graph.input[0].type.tensor_type.shape.dim
         height.dim_param, width.dim_param = "height", "width"
     return model
+
+
+def _name_layers(graph: onnx.GraphProto) -> None:
+    """Name each layer's product after its module. The exporter's own names are only a count of the nodes."""
+    weights, calls = {tensor.name for tensor in graph.initializer}, Counter[str]()
+    for node in graph.node:
+        scopes = next((each.value for each in node.metadata_props if each.key == "pkg.torch.onnx.name_scopes"), None)
+        if scopes and node.op_type in ("MatMul", "Conv") and node.input[1] in weights:
+            module = ast.literal_eval(scopes)[-2]  # the last is the operator
+            node.name = f"{module}:{calls[module]}" if calls[module] else module
+            calls[module] += 1
 
 
 def coefficients_graph(model: Classifier) -> onnx.ModelProto:

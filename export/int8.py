@@ -6,7 +6,7 @@ is shifted to fill the range. The weights and the bias make up for both. A netwo
 plain INT8 in its convolutions.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from itertools import dropwhile
 
 import numpy as np
@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 
 from .parity import ExportFailed, cpu_session
 
-Ranges = Sequence[np.ndarray]  # for each linear layer in turn, [2, inputs]: each channel's low and high
+Ranges = Mapping[str, np.ndarray]  # by the name of a layer's node, [2, inputs]: each channel's low and high
 SMOOTHING = 0.75  # how much of the evening out falls to the inputs; at 0.5 the error in the logits doubles
 FLOOR = 0.9  # no channel is taken to be narrower than this quantile of its layer's
 
@@ -47,7 +47,7 @@ def measure_ranges(model: onnx.ModelProto, inputs: Iterable[np.ndarray]) -> Rang
     layers = _layers(model)
     names = [node.input[0] for node in layers]
     if not names:
-        return []
+        return {}
     distinct = list(dict.fromkeys(names))
     probed.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in distinct)
     session = cpu_session(probed.SerializeToString())
@@ -57,7 +57,8 @@ def measure_ranges(model: onnx.ModelProto, inputs: Iterable[np.ndarray]) -> Rang
         channels_last = (np.moveaxis(seen[node.input[0]], _channel_axis(node), -1) for node in layers)  # pyright: ignore
         tokens = (x.reshape(-1, x.shape[-1]) for x in channels_last)
         extremes.append([np.stack([x.min(0), x.max(0)]) for x in tokens])
-    return [np.stack([np.min(layer, (0, 1)), np.max(layer, (0, 1))]) for layer in zip(*extremes, strict=True)]
+    by_layer = zip(layers, zip(*extremes, strict=True), strict=True)
+    return {node.name: np.stack([np.min(seen, (0, 1)), np.max(seen, (0, 1))]) for node, seen in by_layer}
 
 
 def quantize(source: onnx.ModelProto, ranges: Ranges) -> onnx.ModelProto:
@@ -66,10 +67,12 @@ def quantize(source: onnx.ModelProto, ranges: Ranges) -> onnx.ModelProto:
     graph = model.graph
     layers = _layers(model)
     constants = {tensor.name: tensor for tensor in graph.initializer}
-    inputs = [constants[node.input[1]].dims[node.op_type == "Conv"] for node in layers]
-    if inputs != [limits.shape[1] for limits in ranges]:
-        raise ExportFailed("the INT8 ranges were measured on another graph; measure them again")
-    by_output = {node.output[0]: limits for node, limits in zip(layers, ranges, strict=True)}
+    inputs = {(node.name, constants[node.input[1]].dims[node.op_type == "Conv"]) for node in layers}
+    if odd := inputs ^ {(name, limits.shape[1]) for name, limits in ranges.items()}:
+        raise ExportFailed(
+            f"the INT8 ranges were measured on another graph, unlike this in {min(odd)[0]}; measure them again"
+        )
+    by_output = {node.output[0]: ranges[node.name] for node in layers}
     nodes, added = [], {}
     for node in graph.node:
         if node.output[0] in by_output:

@@ -42,14 +42,15 @@ def measure_maps(model: Detr, images: Iterable[np.ndarray]) -> Ranges:
             model(torch.from_numpy(image)[None], torch.tensor([image.shape[:2]]))
     for hook in hooks:
         hook.remove()
-    stacked = (torch.stack(each, 1).numpy() for each in seen.values())
-    return [np.stack([low.min(0), high.max(0), mean.mean(0)]) for low, high, mean in stacked]
+    stacked = {name: torch.stack(each, 1).numpy() for name, each in seen.items()}
+    return {name: np.stack([low.min(0), high.max(0), mean.mean(0)]) for name, (low, high, mean) in stacked.items()}
 
 
 def levels(model: Detr, ranges: Ranges) -> dict[str, np.ndarray]:
     """As `runtime/detr.py` reads them. A shortcut's output is only added, so each channel takes its own range."""
     tensors = {}
-    for name, (low, high, mean) in zip(_maps(model), ranges, strict=True):
+    for name in _maps(model):
+        low, high, mean = ranges[name]
         low = np.minimum(low, 0)
         reach = np.maximum(high, 0) - low
         following = 1 if name.endswith("shortcut") else FOLLOWING

@@ -30,7 +30,7 @@ def _refit(preset: Preset, files: Sequence[Path], steps: int) -> dict[str, np.nd
 
 def calibrated(preset: Preset, change: dict[str, np.ndarray], files: Sequence[Path]) -> Tuning:
     steps = preset_steps(preset, Tuning({}, change))
-    return Tuning({step.graph: with_ranges(step, files).ranges or () for step in steps}, change)
+    return Tuning({step.graph: with_ranges(step, files).ranges or {} for step in steps}, change)
 
 
 def main(preset: str, images: list[Path], steps: int = STEPS, out: Path | None = None) -> None:

@@ -13,7 +13,7 @@ from tiny import tiny_model
 
 import dcformer
 from dcformer.export.answers import Sample
-from dcformer.export.int8 import quantize
+from dcformer.export.int8 import measure_ranges, quantize
 from dcformer.export.parity import ExportFailed, check_onnx, cpu_session
 from dcformer.export.samples import dead_leaves
 from dcformer.export.staging import FolderInUse, staged
@@ -53,9 +53,18 @@ def test_a_graph_that_differs_from_its_source_is_refused(tiny_bundle):
         )
 
 
-def test_ranges_of_another_graph_are_refused(tiny_bundle):
-    with pytest.raises(ExportFailed, match="another graph"):
-        quantize(onnx.load(tiny_bundle / "coefficients.onnx"), [np.ones((2, 32))])
+def test_ranges_find_their_layers_by_name(tiny_bundle):
+    graph = onnx.load(tiny_bundle / "coefficients.onnx")
+    ranges = measure_ranges(graph, Sample.of(tiny_model()).coefficients[:1])
+    assert {type(tiny_model().get_submodule(name)).__name__ for name in ranges} == {"Linear"}
+    assert quantize(graph, dict(reversed(ranges.items()))) == quantize(graph, ranges)
+    first, *_ = ranges
+    for other in (
+        {name.replace("qkv", "query"): each for name, each in ranges.items()},
+        ranges | {first: np.ones((2, 5))},
+    ):
+        with pytest.raises(ExportFailed, match=r"another graph, unlike this in .*qkv"):
+            quantize(graph, other)
 
 
 def test_a_moved_bundle_answers_offline_and_imports_no_torch(tiny_bundle, tmp_path):

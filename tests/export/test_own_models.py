@@ -102,7 +102,7 @@ def test_a_draft_sends_on_its_wrong_answers_and_more_when_images_are_few(count, 
 )
 @pytest.mark.parametrize("truth", [-1, 0], ids=["unlabelled", "labelled"])
 def test_only_what_passes_is_kept(fault, graphs, kept, truth):
-    full = Step("coefficients", tiny_model(), ranges=[np.ones((2, 1))])
+    full = Step("coefficients", tiny_model(), ranges={"layer": np.ones((2, 1))})
     found = {
         way: {graph: logits(300, 15 * ((way, graph) == fault)) for graph in ("draft", "coefficients")}
         for way in (FLOAT32, NUMBA, BFLOAT16, INT8)

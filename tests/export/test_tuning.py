@@ -33,6 +33,6 @@ def test_a_stored_refit_brings_the_draft_nearer_on_other_pictures(tmp_path):
 
 
 def test_tuning_never_applies_to_other_weights(tmp_path):
-    Tuning({"graph": [np.ones((2, 3))]}, {}).save(tmp_path / "tuning", SOURCE)
+    Tuning({"graph": {"layer": np.ones((2, 3))}}, {}).save(tmp_path / "tuning", SOURCE)
     with pytest.raises(ExportFailed, match="not made for"):
         Tuning.load(tmp_path / "tuning", Pretrained("some/weights", "2" * 64))
