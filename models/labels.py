@@ -2,14 +2,19 @@
 
 import csv
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
 
-from ..frontend.errors import DCFormerError
+from timm.data.imagenet_info import infer_imagenet_subset
 
+from ..frontend.errors import DCFormerError
+from .label_tables import from_lines, from_table, in_order
+from .pretrained import imagenet_labels
+
+IMAGENET = "imagenet"
 MAX_BYTES = 16 << 20
-_NUMBERED = re.compile(r"(\d+)\s*[\s,;:]\s*(.+)")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
 
@@ -17,21 +22,28 @@ class BadLabels(DCFormerError):
     code = "bad_labels"
 
 
-def read_labels(path: Path, classes: int) -> list[str]:
-    """One name a line, with or without its index in front; a table; a JSON list or map; or the class folders."""
-    if path.is_dir():
-        labels = _from_folders(path)
-    else:
-        try:
-            with path.open("rb") as file:
-                text = file.read(MAX_BYTES).decode("utf-8-sig")
-            readers = {".json": lambda text: _from_json(json.loads(text)), ".csv": _from_table, ".tsv": _from_table}
-            labels = _names(readers.get(path.suffix.lower(), _from_lines)(text))
-        except UnicodeDecodeError as error:
-            raise BadLabels(f"{path} is not UTF-8 text; save it as UTF-8") from error
-        except (ValueError, RecursionError, csv.Error) as error:
-            raise BadLabels(f"cannot read the labels in {path}: {error}") from error
-    return _counted(labels, classes, path)
+def read_labels(source: str | Path, classes: int) -> list[str]:
+    """One name a line, with or without its index; a table; a JSON list or map; the class folders; or "imagenet"."""
+    if os.fspath(source) == IMAGENET:
+        if subset := infer_imagenet_subset({"num_classes": classes}):
+            return imagenet_labels(subset)
+        raise BadLabels(f"no set of ImageNet has {classes} classes; give --labels FILE, with one name a line")
+    if (path := Path(source).expanduser()).is_dir():
+        return _counted(_from_folders(path), classes, path)
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES).decode("utf-8-sig")
+        if path.suffix.lower() == ".json":
+            labels = _from_json(json.loads(text))
+        else:
+            labels = (from_table if path.suffix.lower() in (".csv", ".tsv") else from_lines)(text, classes)
+        return _counted(_names(labels), classes, path)
+    except OSError as error:
+        raise BadLabels(f"cannot read the labels in {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise BadLabels(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except (ValueError, RecursionError, csv.Error) as error:
+        raise BadLabels(f"cannot read the labels in {path}: {error}") from error
 
 
 def saved_labels(found: Any, classes: int, origin: str) -> list[str]:
@@ -45,11 +57,15 @@ def saved_labels(found: Any, classes: int, origin: str) -> list[str]:
 def _names(labels: list[Any]) -> list[str]:
     for label in labels:
         if not isinstance(label, str) or not label.strip() or _CONTROL.search(label):
-            raise ValueError(f"expected each name to be text with no control character, got {label!r:.60}")
+            raise ValueError(
+                f"expected each name to be text, not empty and with no control character, got {label!r:.60}"
+            )
     return labels
 
 
 def _counted(labels: list[str], classes: int, path: Path | str) -> list[str]:
+    if (classes, len(labels)) == (1, 2):  # one logit scores class 1 against class 0
+        return labels[1:]
     if len(labels) != classes:
         starts = f", starting with {labels[0]!r}" if labels else ""
         raise BadLabels(f"expected {classes} labels in {path}, one for each class, got {len(labels)}{starts}")
@@ -65,42 +81,15 @@ def _from_json(found: Any) -> list[Any]:
             if isinstance(found.get(key), list | dict):
                 return _from_json(found[key])
         if all(type(index) is int for index in found.values()):
-            return _in_order([(index, name) for name, index in found.items()])
+            return in_order(list(found.values()), list(found))
         if all(key.isdecimal() for key in found):
-            return _in_order([(int(key), name) for key, name in found.items()])
+            if len(found) >= 10 and min(map(int, found)) == 1:  # as in Oxford Flowers' cat_to_name.json
+                raise ValueError(
+                    "its keys start at 1, so they may name folders, which torchvision sorts as 1, 10, 2; "
+                    "list the names in the order of the model's outputs"
+                )
+            return in_order(list(map(int, found)), list(found.values()))
     raise ValueError("expected a list of names, or a map between indices and names")
-
-
-def _from_lines(text: str) -> list[str]:
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    if lines and lines[0][0] in "[{":
-        raise ValueError("it looks like JSON; give it a name that ends in .json")
-    pairs = [(int(match[1]), match[2]) for line in lines if (match := _NUMBERED.fullmatch(line))]
-    if sorted(index for index, _ in pairs) == list(range(len(lines))):
-        return _in_order(pairs)
-    return lines  # any numbers belong to the names, as in "20 euros"
-
-
-def _from_table(text: str) -> list[str]:
-    """A column of names, alone or beside one of indices. Two columns may have a heading."""
-    separator = max(",;\t", key=text.count)
-    cells = (
-        [cell.strip() for cell in row if cell.strip()] for row in csv.reader(text.splitlines(True), delimiter=separator)
-    )
-    rows = [row for row in cells if row]
-    if all(len(row) == 1 for row in rows):
-        return [name for (name,) in rows]
-    rows = rows if any(cell.isdecimal() for cell in rows[0]) else rows[1:]
-    for column in 0, 1:
-        if all(len(row) == 2 and row[column].isdecimal() for row in rows):
-            return _in_order([(int(row[column]), row[1 - column]) for row in rows])
-    raise ValueError("expected one column of names, alone or beside one of whole indices")
-
-
-def _in_order(pairs: list[tuple[int, Any]]) -> list[Any]:
-    if sorted(index for index, _ in pairs) != list(range(len(pairs))):
-        raise ValueError(f"expected each index from 0 to {len(pairs) - 1} once")
-    return [name for _, name in sorted(pairs)]
 
 
 def _from_folders(folder: Path) -> list[str]:

@@ -138,6 +138,6 @@ def load_pretrained(model: Classifier, source: Pretrained) -> None:
         raise _failed(source.repository, error) from error
 
 
-def imagenet_labels() -> list[str]:
-    """The first name of each ImageNet-1k class."""
-    return [names.split(",")[0] for names in ImageNetInfo().label_descriptions()]
+def imagenet_labels(subset: str = "imagenet-1k") -> list[str]:
+    """The first name of each class."""
+    return [names.split(",")[0] for names in ImageNetInfo(subset).label_descriptions()]
