@@ -16,6 +16,7 @@ from ..models.classifier import Classifier
 from ..models.convert import coarser
 from ..models.transform import pixel_size
 from ..runtime.classifier import softmax
+from ..runtime.manifest import Activation
 from ..runtime.pictures import decode, served
 from .gate import ENOUGH, FLOAT32, run_all, sent_on, torch_runner
 from .int8 import measure_ranges
@@ -106,7 +107,11 @@ def fit_draft(full: Step, files: Sequence[Path]) -> Step | None:
     return replace(step, confidence=confidence)
 
 
-def calibrated(full: Step, files: Sequence[Path]) -> list[Step]:
-    draft = fit_draft(full, files)
+def calibrated(full: Step, files: Sequence[Path], activation: Activation) -> list[Step]:
+    if activation == "softmax":
+        draft = fit_draft(full, files)
+    else:
+        draft = None
+        log.info("no first pass: under a sigmoid, the best score does not say how sure the model is")
     log.info("measuring INT8 ranges on %d images", len(files[:RANGE_IMAGES]))
     return [with_ranges(step, files[:RANGE_IMAGES]) for step in (draft, full) if step]

@@ -51,7 +51,7 @@ def export_classifier(opened: Opened, folder: Path, targets: Sequence[str] = (),
     log.info("tracing the model")
     steps = [Step("coefficients", opened.model).with_graph()]
     if images.fitted:
-        steps = calibrated(steps[0], images.fitted)
+        steps = calibrated(steps[0], images.fitted, opened.activation)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         held = images.held if len(images.held) > MADE_UP else _made_up(Path(scratch))
         kind = (
@@ -61,18 +61,22 @@ def export_classifier(opened: Opened, folder: Path, targets: Sequence[str] = (),
         )
         log.info("checking each precision on %d %s", len(held), kind)
         logits, held = _trial(opened, steps, held, Path(scratch))
-    index = {label: number for number, label in enumerate(opened.labels)}
-    steps, passed = judge(opened, steps, logits, np.array([index.get(file.parent.name, -1) for file in held]))
+        found = _from_files(opened, logits, _truths(opened, held))
+        if found and not found.passes and not opened.model.spec.exact:
+            log.info("from coefficients it is under the gate (%s), so it will decode and resize as the original", found)
+            steps = [replace(step, model=step.model.exactly_fed()) for step in steps]
+            logits, held = _trial(opened, steps, held, Path(scratch))
+    steps, passed = judge(opened, steps, logits, _truths(opened, held))
     provenance = opened.provenance + ", with a refitted first pass" * (len(steps) > 1)
     unfit = [way for way in (NUMBA, BFLOAT16) if way not in passed]
     log.info("writing the graphs, and checking each against torch")
-    write_bundle(folder, steps, opened.labels, provenance, targets, unfit)
+    write_bundle(folder, steps, opened.labels, provenance, targets, unfit, activation=opened.activation)
     if not images.fitted:
         where = "on GPUs, and on CPUs without AVX-512" if NUMBA in passed else "on any backend"
         log.info(
-            "speed left unused: INT8 %s, and a first pass at half the cost; for both, add --calibrate DIR with "
-            "%d or more of your own images",
+            "speed left unused: INT8 %s%s; add --calibrate DIR with %d or more of your own images",
             where,
+            ", and a first pass at half the cost" * (opened.activation == "softmax"),
             ENOUGH + MIN_FITTED,
         )
 
@@ -88,17 +92,29 @@ def _trial(
     opened: Opened, steps: Sequence[Step], files: Sequence[Path], scratch: Path
 ) -> tuple[dict[str, Logits], list[Path]]:
     """Serve the images from a bundle that holds everything."""
-    (folder := scratch / "trial").mkdir()
+    folder = Path(tempfile.mkdtemp(dir=scratch))
     try:
-        write_bundle(folder, steps, opened.labels, opened.provenance, pixels=False)
+        write_bundle(folder, steps, opened.labels, opened.provenance, pixels=False, activation=opened.activation)
     except ExportFailed as error:
         if not any(step.ranges for step in steps):
             raise
         log.info("%s: dropped; %s", WAYS[INT8], error)
-        (scratch := scratch / "again").mkdir()
         return _trial(opened, [replace(step, ranges=None) for step in steps], files, scratch)
     with lower_precisions(Bundle.open(folder)) as runners:
-        return run_all(files, steps, {FLOAT32: torch_runner(steps)} | runners, opened)
+        return run_all(files, steps, {FLOAT32: torch_runner(steps)} | runners, opened.original)
+
+
+def _truths(opened: Opened, files: Sequence[Path]) -> np.ndarray:
+    index = {label: number for number, label in enumerate(opened.labels)}
+    return np.array([index.get(file.parent.name, -1) for file in files])
+
+
+def _from_files(opened: Opened, logits: Mapping[str, Logits], truths: np.ndarray) -> Verdict | None:
+    """The full model in float32 behind the service's front end, against the original behind its own."""
+    if ORIGINAL not in logits:
+        return None
+    ((graph, expected),) = logits[ORIGINAL].items()
+    return Verdict.of(logits[FLOAT32][graph], expected, truths, opened.activation)
 
 
 def judge(
@@ -107,19 +123,18 @@ def judge(
     """The passes to keep, and the lower precisions."""
     *drafts, full = steps
     reference = logits[FLOAT32][full.graph]
-    if ORIGINAL in logits:
-        converted = Verdict.of(reference, logits[ORIGINAL][full.graph], truths)
+    if opened.original and (converted := _from_files(opened, logits, truths)):
         exact = conversion_error(opened.model, opened.original)
         log.info(
             "agreement with the original: logits within %.0e on the same pixels; from the files, %s", exact, converted
         )
-        if converted.images >= ENOUGH and converted.passes:
+        if not converted.passes:
+            raise ExportFailed(f"even from decoded pixels, it does not give the original's answers: {converted}")
+        if converted.images >= ENOUGH:
             reference = logits[ORIGINAL][full.graph]
-        elif converted.images >= ENOUGH:
-            log.warning("that is under the gate: on these images, small changes in decoding change the top class")
 
     def verdict(way: str, passes: Sequence[Step]) -> Verdict:
-        return Verdict.of(answers(logits[way], passes), reference, truths)
+        return Verdict.of(answers(logits[way], passes), reference, truths, opened.activation)
 
     passed = []
     for way, name in WAYS.items():

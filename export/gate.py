@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,11 +13,12 @@ import numpy as np
 import torch
 
 from ..frontend.errors import ImageError
-from ..models.opening import Opened, normalised, rgb_crop
+from ..models.original import Original
 from ..runtime.backend import Backend
 from ..runtime.bundle import Bundle
 from ..runtime.classifier import softmax
 from ..runtime.host import core_count
+from ..runtime.manifest import Activation
 from ..runtime.pictures import decode, served
 from ..runtime.selection import try_backends
 from .parity import cpu_session
@@ -42,10 +44,17 @@ class Verdict:
     agreement: float
     error: float
     loss: float | None  # None: too few images have labels
+    answer: str = "top class"  # what agrees
 
     @classmethod
-    def of(cls, found: np.ndarray, reference: np.ndarray, truths: np.ndarray) -> "Verdict":
+    def of(
+        cls, found: np.ndarray, reference: np.ndarray, truths: np.ndarray, activation: Activation = "softmax"
+    ) -> "Verdict":
         """`truths` is -1 where the class is unknown."""
+        if activation == "sigmoid":  # each logit is an answer of its own, and a shift of them all counts too
+            same = ((found > 0) == (reference > 0)).all(1).mean()
+            error = np.linalg.norm(found - reference) / max(np.linalg.norm(reference), 1e-12)
+            return cls(len(found), float(same), float(error), None, "labels over 0.5")
         ours, theirs, known = found.argmax(1), reference.argmax(1), int((truths >= 0).sum())
         error, spread = (np.linalg.norm(x - x.mean(1, keepdims=True)) for x in (found - reference, reference))
         loss = int((theirs == truths).sum() - (ours == truths).sum()) / known if known >= ENOUGH_LABELLED else None
@@ -61,7 +70,7 @@ class Verdict:
         if self.images <= MADE_UP:  # they show no class, so the top one is a near tie
             return f"logits within {self.error:.1%}"
         loss = "" if self.loss is None else f", top-1 {-100 * self.loss + 0:+.1f} points"
-        return f"same top class on {self.agreement:.1%}{loss}, logits within {self.error:.1%}"
+        return f"same {self.answer} on {self.agreement:.1%}{loss}, logits within {self.error:.1%}"
 
 
 def sent_on(draft: np.ndarray, confidence: float) -> np.ndarray:
@@ -102,7 +111,7 @@ def lower_precisions(bundle: Bundle) -> Iterator[dict[str, Runner]]:
 
 
 def run_all(
-    files: Sequence[Path], steps: Sequence[Step], runners: Mapping[str, Runner], opened: Opened | None = None
+    files: Sequence[Path], steps: Sequence[Step], runners: Mapping[str, Runner], original: Original | None = None
 ) -> tuple[dict[str, Logits], list[Path]]:
     """Every way's logits for every graph, one image at a time, and the files that could be read."""
     rows: defaultdict[str, defaultdict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
@@ -110,12 +119,8 @@ def run_all(
     for file in tracked(files, "checking"):
         try:
             images = {step.graph: served(file, step.model.spec) for step in steps}
-            if opened and opened.original is not None:
-                spec = opened.model.spec
-                pixels = rgb_crop(decode(file, 4 * spec.resize)[0], spec)
-                with torch.no_grad():
-                    logits = opened.original(normalised(pixels, spec))[0].numpy()
-                rows[ORIGINAL][steps[-1].graph].append(logits)
+            if original:
+                rows[ORIGINAL][steps[-1].graph].append(original.on_picture(decode(file, sys.maxsize)[0]).numpy())
         except ImageError as error:
             log.warning("skipping %r: %s", str(file), error)
             continue

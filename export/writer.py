@@ -10,7 +10,7 @@ import onnx
 
 from ..models.classifier import Classifier
 from ..models.transform import BlockTransform
-from ..runtime.manifest import Graph, Pass
+from ..runtime.manifest import Activation, Graph, Pass
 from ..runtime.parity import Example
 from .answers import Sample
 from .folder import BundleFolder
@@ -44,6 +44,7 @@ def write_bundle(
     targets: Sequence[str] = (),
     unfit: Sequence[str] = (),
     pixels: bool = True,
+    activation: Activation = "softmax",
 ) -> None:
     out = BundleFolder(folder, targets)
 
@@ -76,6 +77,7 @@ def write_bundle(
         task="classify",
         weights=weights,
         passes=tuple(Pass(graph=step.graph, confidence=step.confidence) for step in steps),
+        activation=activation,
         network=write_network({step.graph: step.model for step in steps}, folder),
         labels=tuple(labels),
         unfit=tuple(unfit),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+Filter = Literal["bicubic", "bilinear", "lanczos", "nearest", "box", "hamming"]  # Pillow's
 Channel = tuple[int, int, int]  # plane (0 Y, 1 Cb, 2 Cr), vertical frequency, horizontal frequency
 
 
@@ -46,6 +47,7 @@ class InputSpec:
     """The crop, and the grids that are laid over it and joined along the channel axis.
 
     The crop is torchvision's `Resize(resize)` and `CenterCrop(crop)` of the upright image, rounding included.
+    Only an `exact` crop may be larger than the resize, and is then padded with black.
     A `crop` of 0 is the whole image, its short side resized to `resize` but its long side to at most `longest`.
     The grid is then a bucket, and `fitted` gives the part of it that an image fills.
     `mean` and `std` are the RGB normalisation. The model's stem holds it, so coefficients arrive unnormalised.
@@ -53,19 +55,24 @@ class InputSpec:
 
     resize: int
     crop: int
-    filter: Literal["bicubic", "bilinear"]
+    filter: Filter
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     scales: tuple[Scale, ...]
     longest: int = 0
     grain: bool = True  # see `grain.py`
     stretch: bool = False  # both sides are resized to `resize` before the crop, whatever the image's shape
+    exact: bool = False  # the whole image is decoded to pixels, and resized and cropped by torchvision's very steps
+    pad: bool = False  # the long side is resized to `resize`, and the rest of the crop has the colour `mean`
+    grey: bool = False  # the network sees only luma, so an `exact` resize is of Pillow's mode L
 
     def __post_init__(self) -> None:
         if not self.crop and not 1 <= self.resize <= self.longest:
             raise ValueError(f"expected a longest side of at least the resize of {self.resize}, got {self.longest}")
-        if not 0 <= self.crop <= self.resize:
+        if self.crop < 0 or self.resize < 1 or (self.crop > self.resize and not self.exact):
             raise ValueError(f"expected a crop between 0 and the resize of {self.resize}, got {self.crop}")
+        if (self.pad or self.filter not in ("bicubic", "bilinear")) and not self.exact:
+            raise ValueError("only an exact spec can pad, or have another filter than bicubic or bilinear")
         if len({scale.grid for scale in self.scales}) != 1:
             raise ValueError(f"expected scales with one grid, got {[scale.grid for scale in self.scales]}")
 

@@ -7,9 +7,12 @@ import timm
 from timm.models.resnet import ResNet
 from torch import Tensor, nn
 
+from ..frontend.dct import RGB_TO_YCBCR
 from .architecture import Architecture, BadArchitecture, TimmShape
 from .classifier import Classifier
 from .fronts import unpatchify
+
+LUMA: list[float] = RGB_TO_YCBCR[0].tolist()
 
 
 def timm_config(name: str) -> dict[str, Any]:
@@ -23,13 +26,18 @@ def timm_config(name: str) -> dict[str, Any]:
     return config.to_dict()
 
 
+def to_grey(images: Tensor) -> Tensor:
+    """Pillow's mode L, of [batch, 3, height, width]. It commutes with a normalisation that treats the planes alike."""
+    return (images * images.new_tensor(LUMA)[:, None, None]).sum(1, keepdim=True)
+
+
 class TimmClassifier(Classifier):
     def __init__(self, architecture: Architecture, classes: int, drop_path: float = 0) -> None:
         super().__init__(architecture, classes)
         shape = architecture.shape
         assert isinstance(shape, TimmShape)
         self.name = shape.name
-        self._arguments: dict[str, Any] = shape.arguments | {"num_classes": classes, "in_chans": self.planes}
+        self._arguments: dict[str, Any] = {"in_chans": self.planes} | shape.arguments | {"num_classes": classes}
         if timm_config(shape.name)["fixed_input_size"]:
             self._arguments["img_size"] = self.spec.shape[0] * architecture.side
         try:
@@ -56,11 +64,15 @@ class TimmClassifier(Classifier):
         head = self.backbone.get_classifier()
         return head if isinstance(head, nn.Module) else nn.ModuleList(head)  # a distilled model has two
 
+    def _images(self, coefficients: Tensor) -> Tensor:
+        images = unpatchify(self.front(coefficients), self.architecture.side)
+        return images if self._arguments["in_chans"] == self.planes else to_grey(images)
+
     def forward(self, coefficients: Tensor) -> Tensor:
-        return self.backbone(unpatchify(self.front(coefficients), self.architecture.side))
+        return self.backbone(self._images(coefficients))
 
     def with_features(self, coefficients: Tensor) -> tuple[Tensor, Tensor]:
-        last = x = self.backbone.forward_features(unpatchify(self.front(coefficients), self.architecture.side))
+        last = x = self.backbone.forward_features(self._images(coefficients))
         if x.ndim == 3:  # tokens, the class's first
             side = math.isqrt(x.shape[1] - getattr(self.backbone, "num_prefix_tokens", 0))
             x = x[:, -(side**2) :].unflatten(1, (side, side))

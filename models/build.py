@@ -37,8 +37,8 @@ def rgb_architecture(shape: TimmShape, config: dict[str, Any]) -> Architecture:
         crop=size,
         stretch=config.get("crop_mode") == "squash",
         filter="bilinear" if config["interpolation"] == "bilinear" else "bicubic",
-        mean=tuple(config["mean"]),
-        std=tuple(config["std"]),
+        mean=(tuple(config["mean"]) * 3)[:3],
+        std=(tuple(config["std"]) * 3)[:3],
         scales=(Scale(block, block, (size // block, size // block), low_square(block)),),
     )
     return Architecture(spec, shape, Front(tau=1, domain="rgb"))

@@ -1,6 +1,9 @@
 """What training and export ask of a classifier."""
 
+import copy
 from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Self
 
 from torch import Tensor, nn
 
@@ -19,6 +22,13 @@ class Classifier(nn.Module, ABC):
         self.architecture, self.spec, self.classes = architecture, architecture.spec, classes
         self.front, channels = build_front(architecture)
         self.planes = channels // architecture.side**2
+
+    def exactly_fed(self) -> Self:
+        """The same weights, for images that are decoded and resized as an RGB network's are."""
+        model = copy.copy(self)
+        model.spec = replace(self.spec, exact=True)
+        model.architecture = replace(self.architecture, spec=model.spec)
+        return model
 
     @abstractmethod
     def with_features(self, coefficients: Tensor) -> tuple[Tensor, Tensor]:

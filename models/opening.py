@@ -2,15 +2,15 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from PIL import Image
-from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
+from timm.data.imagenet_info import infer_imagenet_subset
 from timm.models.swin_transformer import SwinTransformer
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
@@ -18,15 +18,18 @@ from torch import Tensor
 from ..frontend.geometry import find_crop
 from ..frontend.spec import InputSpec, Scale, low_square
 from .architecture import PATCH, BadArchitecture, SwinShape, TimmShape, Transformer, VitShape
-from .baseline import TimmClassifier, timm_config
+from .baseline import LUMA, TimmClassifier
 from .build import rgb_architecture
-from .checkpoints import Hints, TimmModel, load_checkpoint
+from .checkpoints import Hints, TimmModel, load_checkpoint, load_published
 from .classifier import Classifier
 from .convert import folded, from_timm
-from .labels import BadLabels, read_labels, saved_labels
+from .labels import IMAGENET, BadLabels, read_labels, saved_labels
 from .options import TIMM
+from .original import Original
 from .presets import PRESETS, AnyPreset, Preset, UnknownModel, weights_of
-from .pretrained import imagenet_labels, rgb_network, timm_pretrained
+from .pretrained import imagenet_labels, rgb_network
+from .recipe import names_multi_label
+from .saved import STEM
 from .trained import MODEL, BadCheckpoint, Trained, is_trained, load_validation
 from .transform import pixel_size, to_coefficients
 
@@ -39,8 +42,9 @@ class Opened:
     model: Classifier
     labels: Sequence[str]
     provenance: str
-    original: Any = None  # the timm network that it was converted from
+    original: Original | None = None  # what it was converted from
     validation: Sequence[Path] = ()  # images that it was not trained on
+    activation: Literal["softmax", "sigmoid"] = "softmax"
 
 
 def open_weights(name: str, hints: Hints) -> Opened | Trained | AnyPreset:
@@ -60,10 +64,11 @@ def open_weights(name: str, hints: Hints) -> Opened | Trained | AnyPreset:
     if path.exists():
         return _converted(load_checkpoint(path, hints), hints, path.resolve().name)
     if name.startswith(TIMM):
-        if replace(hints, labels=None) != Hints():
-            raise BadArchitecture(f"{name} brings its own input; of the options for checkpoints it takes only --labels")
-        short = name.removeprefix(TIMM)
-        return _converted(TimmModel(timm_pretrained(short), short, {}, timm_config(short)), hints, name)
+        if hints.architecture or hints.size or hints.model_kwargs:
+            raise BadArchitecture(
+                f"{name} brings its own network, so leave out --architecture, --size or --model-kwargs"
+            )
+        return _converted(load_published(name.removeprefix(TIMM), hints), hints, name)
     raise UnknownModel(
         f"expected a run's folder, a checkpoint, timm/NAME or one of the presets {', '.join(PRESETS)}, got {name!r}"
     )
@@ -73,7 +78,9 @@ def open_preset(preset: Preset) -> Opened:
     assert not isinstance(preset.shape, TimmShape)
     original = rgb_network(weights_of(preset))
     model = from_timm(original.state_dict(), preset.spec, preset.shape)
-    return Opened(model, imagenet_labels(), replace(preset, draft=None).provenance, original)
+    return Opened(
+        model, imagenet_labels(), replace(preset, draft=None).provenance, Original.fed_as(original, preset.spec)
+    )
 
 
 def open_classifier(name: str, hints: Hints) -> Opened:
@@ -100,7 +107,7 @@ def normalised(pixels: Tensor, spec: InputSpec) -> Tensor:
 
 
 @torch.no_grad()
-def conversion_error(model: Classifier, original: Any) -> float:
+def conversion_error(model: Classifier, original: Callable[[Tensor], Tensor]) -> float:
     """How far the logits are from the original's, on the same pixels and relative to their length."""
     pixels = 255 * torch.rand(1, 3, *pixel_size(model.spec), generator=torch.Generator().manual_seed(0))
     expected = original(normalised(pixels, model.spec))
@@ -109,24 +116,34 @@ def conversion_error(model: Classifier, original: Any) -> float:
 
 def _converted(source: TimmModel, hints: Hints, origin: str) -> Opened:
     """A plain Swin or ViT becomes a DCFormer. Any other network stays whole, behind an inverse DCT."""
-    network, (colours, height, width) = source.network, source.config["input_size"]
-    if (colours, height) != (3, width) or not network.num_classes or min(source.config["std"]) <= 0:
-        raise BadArchitecture(
-            f"expected a classifier of square RGB images with a positive --std, which {origin} is not"
-        )
+    original, network = source.original, source.original.network
+    if not network.num_classes:
+        raise BadArchitecture(f"expected a classifier, and {origin} has no classes")
     labels = _labels(hints.labels, source, origin)
-    whole = rgb_architecture(TimmShape(source.name, source.arguments), source.config)
-    spec = whole.spec
-    log.info("taking it as %s at %d px, with mean %s and std %s", source.name, height, spec.mean, spec.std)
-    with contextlib.suppress(BadArchitecture, KeyError, RuntimeError, IndexError):  # a variant that ours does not match
-        if height % PATCH == 0 and (shape := _shape(network)):
-            half_band = replace(spec, scales=(Scale(8, PATCH, spec.scales[0].grid, low_square(PATCH)),))
-            model = from_timm(network.state_dict(), half_band, shape)
-            if conversion_error(model, network) <= EXACT:
-                return Opened(model, labels, f"converted from {origin}", network)
+    independent = len(labels) == 1 or hints.multi_label or source.multi_label or names_multi_label(hints.labels)
+    activation = "sigmoid" if independent else "softmax"
+    whole = rgb_architecture(TimmShape(source.name, source.arguments), original.config)
+    whole = replace(whole, spec=original.spec(whole.spec))
+    log.info("taking it as %s at %s", source.name, original)
+    log.info("scoring by %s: %s", activation, ", ".join([*map(repr, labels[:3]), *["..."] * (len(labels) > 3)]))
+    if model := _as_dcformer(original, whole.spec):
+        return Opened(model, labels, f"converted from {origin}", original, activation=activation)
     model = TimmClassifier(whole, len(labels)).eval()
     model.backbone = network
-    return Opened(model, labels, f"{origin}, behind an inverse DCT", network)
+    return Opened(model, labels, f"{origin}, behind an inverse DCT", original, activation=activation)
+
+
+def _as_dcformer(original: Original, spec: InputSpec) -> Classifier | None:
+    with contextlib.suppress(BadArchitecture, KeyError, RuntimeError, IndexError):  # a variant that ours does not match
+        if spec.crop % PATCH == 0 and (shape := _shape(original.network)):
+            state = original.network.state_dict()
+            if original.is_grey:
+                state[STEM] = state[STEM] * torch.tensor(LUMA)[:, None, None]
+            half_band = replace(spec, scales=(Scale(8, PATCH, spec.scales[0].grid, low_square(PATCH)),))
+            model = from_timm(state, half_band, shape)
+            if conversion_error(model, original) <= EXACT:
+                return model
+    return None
 
 
 def _shape(network: Any) -> Transformer | None:
@@ -141,15 +158,15 @@ def _shape(network: Any) -> Transformer | None:
     return None
 
 
-def _labels(file: Path | None, source: TimmModel, origin: str) -> list[str]:
-    classes = source.network.num_classes
+def _labels(file: str | Path | None, source: TimmModel, origin: str) -> list[str]:
+    network = source.original.network
+    classes = network.num_classes
     if file:
         return read_labels(file, classes)
     if source.labels:
         return saved_labels(source.labels, classes, origin)
-    published = origin == f"{TIMM}{source.name}"
-    if (published or classes == 1000) and (subset := infer_imagenet_subset({"num_classes": classes})):
-        if not published:
-            log.warning("naming its 1,000 classes as ImageNet's; if they are others, give --labels")
-        return [names.split(",")[0] for names in ImageNetInfo(subset).label_descriptions()]
-    raise BadLabels(f"{origin} does not name its {classes} classes; give --labels FILE, with one name a line")
+    like_imagenet = infer_imagenet_subset(network)
+    if like_imagenet and origin == f"{TIMM}{source.name}":
+        return read_labels(IMAGENET, classes)
+    advice = f", or --labels {IMAGENET} if they are ImageNet's" if like_imagenet else ""
+    raise BadLabels(f"{origin} does not name its {classes} classes; give --labels FILE, with one name a line{advice}")

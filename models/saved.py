@@ -16,7 +16,7 @@ from .trained import BadCheckpoint
 log = logging.getLogger(__name__)
 State = dict[str, Tensor]
 _WRAPPERS = ("state_dict_ema", "model_ema", "state_dict", "model_state_dict", "model_state", "model", "net")
-_STEM = "patch_embed.proj.weight"
+STEM = "patch_embed.proj.weight"
 _PLAIN_DATA: list[Any] = [  # that scripts save beside the weights: their options, and scores from NumPy
     argparse.Namespace,
     PosixPath,
@@ -52,7 +52,7 @@ def weights_in(path: Path, saved: Mapping[str, Any]) -> tuple[State, State]:
         raise BadCheckpoint(f"expected a checkpoint of timm's, and {path} is in the format of transformers")
     while len({name.partition(".")[0] for name in tensors}) == 1 and all("." in name for name in tensors):
         tensors = {name.partition(".")[2]: each for name, each in tensors.items()}  # such as DDP's "module."
-    prefixes = [name.removesuffix(_STEM) for name in tensors if name.endswith(_STEM)]
+    prefixes = [name.removesuffix(STEM) for name in tensors if name.endswith(STEM)]
     prefix = prefixes[0] if len(prefixes) == 1 else ""
     inside = {name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)}
     return inside, {name: each for name, each in tensors.items() if not name.startswith(prefix)}

@@ -24,6 +24,11 @@ def _transformed(pixels: Tensor, matrix: Tensor, side: int) -> Tensor:
     return blocks.reshape(-1, rows, columns, side**2 * 3) @ matrix
 
 
+def _mode(filter: str) -> str:
+    """torch has only two of Pillow's filters."""
+    return filter if filter == "bilinear" else "bicubic"
+
+
 def pixel_size(spec: InputSpec) -> tuple[int, int]:
     """The height and width that the front end resizes the crop to, for its finest scale."""
     (rows, columns, _), side = spec.shape, max(scale.samples for scale in spec.scales)
@@ -42,14 +47,14 @@ def to_coefficients(images: Tensor, spec: InputSpec) -> Tensor:
         for scale in spec.scales:
             pixels, size = images.float(), [blocks * scale.samples for blocks in scale.grid]
             if list(images.shape[2:]) != size:
-                pixels = F.interpolate(pixels, size, mode=spec.filter, antialias=True).round()
+                pixels = F.interpolate(pixels, size, mode=_mode(spec.filter), antialias=True).round()
             matrix = torch.as_tensor(_matrix(replace(scale, grid=(1, 1)), scale.samples), device=images.device)
             grids.append(_transformed(pixels.permute(0, 2, 3, 1), matrix, scale.samples))
     return torch.cat(grids, -1) if len(grids) > 1 else grids[0]
 
 
 def _resize_matrix(pixels: int, samples: int, filter: str) -> Tensor:
-    return F.interpolate(torch.eye(pixels)[None, None], (pixels, samples), mode=filter, antialias=True)[0, 0]
+    return F.interpolate(torch.eye(pixels)[None, None], (pixels, samples), mode=_mode(filter), antialias=True)[0, 0]
 
 
 class _Scale(nn.Module):

@@ -13,6 +13,7 @@ from .backend import JPEG
 from .bundle import Bundle
 from .device import Device
 from .errors import BadOption
+from .manifest import Activation
 from .model import Model, Stopwatch
 from .results import Answer, Classification, Prediction
 from .sources import Source
@@ -22,6 +23,13 @@ from .workers import Workers
 def softmax(logits: np.ndarray) -> np.ndarray:
     scores = np.exp(logits - logits.max(-1, keepdims=True), dtype=np.float32)
     return scores / scores.sum(-1, keepdims=True)
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits, dtype=np.float32))
+
+
+ACTIVATIONS: dict[Activation, Callable[[np.ndarray], np.ndarray]] = {"softmax": softmax, "sigmoid": sigmoid}
 
 
 def best_classes(scores: np.ndarray, count: int) -> list[int]:
@@ -37,7 +45,9 @@ class Scores(Answer):
 class Classifier(Model):
     def __init__(self, bundle: Bundle, device: Device, workers: Workers | None = None) -> None:
         super().__init__(bundle, device, workers)
-        if device.reads_jpeg:
+        self._activation = ACTIVATIONS[bundle.manifest.activation]
+        self._reads_on_device = device.reads_jpeg and not self.spec.exact
+        if self._reads_on_device:
             warm_up(self.spec)
 
     def start_classify(self, image: Source, top_k: int = 5) -> Future[Classification]:
@@ -77,7 +87,7 @@ class Classifier(Model):
             found = self._scores_on_device(data, header, watch)
             return found and answer(header, *found, watch)
 
-        return self._start(image, on_host, on_device if self.device.reads_jpeg else None)
+        return self._start(image, on_host, on_device if self._reads_on_device else None)
 
     def _scores_on_device(self, data: Encoded, header: Header, watch: Stopwatch) -> tuple[np.ndarray, int] | None:
         """As `_scores`, from the file. None if it is unusual or damaged: the host's reader then has the last word."""
@@ -91,7 +101,7 @@ class Classifier(Model):
             watch.lap("read")
             outputs = self.device.submit(JPEG, packet._asdict(), self._workers.share())
             watch.lap("infer")
-        return (softmax(outputs["logits"]), passes) if (passes := outputs["passes"].item()) else None
+        return (self._activation(outputs["logits"]), passes) if (passes := outputs["passes"].item()) else None
 
     def _scores(self, spectrum: object, watch: Stopwatch) -> tuple[np.ndarray, int]:
         """The scores of the first pass that is sure enough, and how many passes that took."""
@@ -102,7 +112,7 @@ class Classifier(Model):
             watch.lap("resample")
             outputs = self.device.submit(step.graph, inputs, self._workers.share())
             watch.lap("infer")
-            scores = softmax(outputs[graph.outputs[0].name])
+            scores = self._activation(outputs[graph.outputs[0].name])
             watch.lap("decode")
             if count == len(manifest.passes) or scores.max() >= step.confidence:
                 return scores, count

@@ -1,13 +1,14 @@
 """The schema of a bundle's `manifest.json`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
 
 from ..frontend.spec import InputSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest
 Task = Literal["classify", "detect"]
+Activation = Literal["softmax", "sigmoid"]
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]  # never a path out of the bundle
 
 
@@ -48,11 +49,11 @@ class Network(Record):
 
 
 class Manifest(Record):
-    format_version: int = FORMAT_VERSION
     task: Task
     weights: str  # where they came from
     graphs: dict[str, Graph]
     passes: tuple[Pass, ...] = ()  # a classifier's
+    activation: Activation = "softmax"  # from a classifier's logits to its scores
     buckets: tuple[str, ...] = ()  # a detector's graphs; an image goes to the first that holds it
     trunks: tuple[str, ...] = ()  # if any, a graph for each bucket, whose outputs its file takes for `coefficients`
     network: Network | None = None
@@ -62,11 +63,28 @@ class Manifest(Record):
     labels: tuple[str, ...] = Field(min_length=1)
     indices: tuple[int, ...] = ()  # the number that replies give each label, where that is not its position
 
+    @computed_field
+    @property
+    def format_version(self) -> int:
+        """The oldest whose readers serve this bundle rightly."""
+        return 2 if self.activation != "softmax" or any(graph.spec.exact for graph in self.graphs.values()) else 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _score_one_logit(cls, fields: Any) -> Any:
+        """Format 1 names no activation, and the softmax of one logit is always 1."""
+        match fields:
+            case {"task": "classify", "labels": [_], "passes": [*_, last]} if "activation" not in fields:
+                return fields | {"activation": "sigmoid", "passes": [last]}
+        return fields
+
     @model_validator(mode="after")
     def _check_references(self) -> Self:
         served = self._served()
         if not served:
             raise ValueError(f"the task {self.task} needs {'passes' if self.task == 'classify' else 'buckets'}")
+        if self.activation == "sigmoid" and len(self.passes) != 1:
+            raise ValueError("expected one pass under a sigmoid: only a softmax's best score says how sure a draft is")
         if self.indices and len(self.indices) != len(self.labels):
             raise ValueError(f"expected an index for each of {len(self.labels)} labels, got {len(self.indices)}")
         if self.trunks and (len(self.trunks) != len(self.buckets) or set(self.trunks) - set(self.graphs)):

@@ -9,7 +9,7 @@ class Prediction(BaseModel):
 
     index: int = Field(description="The class's position in the model's labels")
     label: str
-    score: float = Field(description="A probability; over all classes they sum to 1")
+    score: float = Field(description="A probability; they sum to 1 unless the model has one logit or is multi-label")
 
 
 class Mask(BaseModel):

@@ -20,7 +20,9 @@ from dcformer.export.staging import FolderInUse, staged
 from dcformer.models.dcformer import BlockTransform
 from dcformer.runtime.bundle import Bundle
 from dcformer.runtime.errors import BadBundle
+from dcformer.runtime.manifest import Manifest
 from dcformer.runtime.parity import Example
+from dcformer.runtime.pictures import served
 
 
 @pytest.mark.parametrize("batch", [1, 2, 5])
@@ -88,6 +90,40 @@ def edit_manifest(**changes):
     return edit
 
 
+def as_format_1(bundle):
+    """Its manifest's fields, less those that format 1 lacks."""
+    fields = json.loads((bundle / "manifest.json").read_bytes())
+    del fields["activation"]
+    for graph in fields["graphs"].values():
+        graph["spec"] = {key: value for key, value in graph["spec"].items() if key not in ("exact", "pad", "grey")}
+    return fields
+
+
+def test_format_1_is_still_read_and_written(tiny_bundle):
+    fields = as_format_1(tiny_bundle)
+    assert fields["format_version"] == 1 and Manifest.model_validate(fields) == Bundle.open(tiny_bundle).manifest
+    fields["graphs"]["coefficients"]["spec"]["exact"] = True
+    assert Manifest.model_validate(fields).format_version == 2
+
+
+def test_one_logit_in_format_1_gets_a_sigmoid(tiny_bundle):
+    fields = as_format_1(tiny_bundle) | {"labels": ["cracked"]}
+    for graph in fields["graphs"].values():
+        graph["outputs"][0]["shape"] = [None, 1]
+    manifest = Manifest.model_validate(fields)
+    assert (manifest.activation, list(manifest.served_graphs)) == ("sigmoid", ["coefficients"])
+
+
+def test_a_multi_label_bundle_scores_each_class_alone(tiny_bundle, tmp_path):
+    folder = shutil.copytree(tiny_bundle, tmp_path / "tags")
+    edit_manifest(activation="sigmoid", passes=[{"graph": "coefficients"}])(folder)
+    dead_leaves(90, 70, 0).save(file := tmp_path / "a.jpg")
+    expected = tiny_model()(torch.from_numpy(served(file, tiny_model().spec))[None])[0].sigmoid()
+    with dcformer.load(folder, backend="onnxruntime", precision="float32") as model:
+        scores = {each.index: each.score for each in model.classify(file, top_k=10).predictions}
+    assert scores == pytest.approx(dict(enumerate(expected.tolist())), abs=1e-4)
+
+
 def on_tensors(action):
     return lambda folder: [action(path) for path in folder.iterdir() if path.name != "manifest.json"]
 
@@ -100,6 +136,7 @@ def on_tensors(action):
         (lambda folder: (folder / "manifest.json").write_text("[]"), "no format_version"),
         (edit_manifest(format_version=99), "upgrade dcformer"),
         (edit_manifest(labels=["one"]), "expected 10 labels"),
+        (edit_manifest(activation="sigmoid"), "one pass under a sigmoid"),
         (edit_manifest(passes=[{"graph": "other"}]), "not listed"),
         (edit_manifest(passes=[{"graph": "pixels"}]), "takes no coefficients"),
         (edit_manifest(network={"architecture": "swin", "file": "../outside"}), "network.file"),

@@ -1,16 +1,18 @@
 """A user's checkpoint to a bundle, and the gate that decides what it keeps."""
 
+import json
 import logging
 import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import timm
 import torch
 from lessons import COLOURS, write_classes
 from PIL import Image
 from tiny import tiny_model
-from tiny_timm import CLASSES, SWIN, fine_tuned
+from tiny_timm import CLASSES, EDGES, SWIN, fine_detail, fine_tuned
 
 import dcformer
 from dcformer.export.calibration import split_images, threshold
@@ -18,6 +20,7 @@ from dcformer.export.classifier import export_classifier, judge
 from dcformer.export.gate import BFLOAT16, FLOAT32, INT8, NUMBA, Verdict, sent_on
 from dcformer.export.parity import ExportFailed
 from dcformer.export.runs import export
+from dcformer.export.samples import dead_leaves
 from dcformer.export.writer import Step
 from dcformer.models.checkpoints import Hints
 from dcformer.models.opening import Opened, normalised, rgb_crop
@@ -52,6 +55,22 @@ def test_a_calibrated_checkpoint_gets_int8_and_a_first_pass(images, tmp_path, ca
     assert min(each.passes for each in answers) == 1
 
 
+def test_a_network_that_coefficients_would_mislead_is_fed_decoded_pixels(tmp_path):
+    """It has one logit, so its score is a sigmoid's."""
+    network = fine_detail()
+    torch.save({"arch": EDGES, "model": network.state_dict(), "classes": ["smooth", "rough"]}, tmp_path / "a.pt")
+    export(str(tmp_path / "a.pt"), tmp_path / "out")
+    fields = json.loads((tmp_path / "out/manifest.json").read_bytes())
+    assert (fields["format_version"], fields["activation"], fields["labels"]) == (2, "sigmoid", ["rough"])
+    assert Bundle.open(tmp_path / "out").manifest.spec.exact
+    dead_leaves(640, 427, 0).save(tmp_path / "a.jpg")
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    expected = network(transform(Image.open(tmp_path / "a.jpg"))[None]).sigmoid().item()
+    with dcformer.load(tmp_path / "out", backend="onnxruntime") as model:
+        assert model.classify(tmp_path / "a.jpg").predictions[0].score == pytest.approx(expected, abs=1e-3)
+    assert 0.02 < expected < 0.98
+
+
 def test_held_back_images_are_never_fitted_on_even_as_copies(images, tmp_path):
     copies = [shutil.copy(file, tmp_path / f"{number}.jpg") for number, file in enumerate(images)]
     (tmp_path / "broken.jpg").write_bytes(images[0].read_bytes()[:400])
@@ -81,6 +100,20 @@ def logits(count, wrong=0, sure=9):
 )
 def test_the_gate(found, truth, passes):
     assert Verdict.of(found, logits(len(found)), np.full(len(found), truth)).passes is passes
+
+
+@pytest.mark.parametrize(
+    ("found", "reference", "passes"),
+    [
+        ([[2.1]] * 20, [[2]] * 20, True),
+        ([[1]] * 20, [[2]] * 20, False),
+        ([[-1]] * 4 + [[1]] * 96, [[1]] * 100, False),
+        ([[3, 1]] * 100, [[1, -1]] * 100, False),  # the same softmax
+        ([[3, 3.1]] * 100, [[3.1, 3]] * 100, True),  # another top class
+    ],
+)
+def test_the_gate_holds_each_label_of_a_sigmoid(found, reference, passes):
+    assert Verdict.of(np.array(found), np.array(reference), np.full(len(found), -1), "sigmoid").passes is passes
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """timm checkpoints and their labels, as people save them."""
 
 import argparse
-import json
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,6 @@ from dcformer.frontend.errors import DCFormerError
 from dcformer.models.baseline import TimmClassifier
 from dcformer.models.checkpoints import Hints
 from dcformer.models.dcformer import DCFormer
-from dcformer.models.labels import BadLabels, read_labels
 from dcformer.models.opening import conversion_error, open_classifier, rgb_crop
 from dcformer.models.presets import PRESETS
 
@@ -115,6 +113,10 @@ def two_layers(state):
         (lambda state: state, {"architecture": SWIN, "size": 16}, "does not fit"),
         (lambda state: state, {"architecture": "swin"}, "no model named"),
         (lambda state: {"model": state, "classes": ["a"]}, {"architecture": SWIN}, "expected 3 labels"),
+        (lambda state: {"model": state, "problem_type": "regression"}, {"architecture": SWIN}, "regression"),
+        (lambda state: {"model": state, "args": {"input_img_mode": "HSV"}}, {"architecture": SWIN}, "HSV"),
+        (lambda state: {"model": state, "args": {"naflex_loader": True}}, {"architecture": SWIN}, "naflex_loader"),
+        (lambda state: {"model": state, "args": {"interpolation": "random"}}, {"architecture": SWIN}, "'random'"),
         (two_layers, {"architecture": SWIN}, "got classifier.0, classifier.1"),
     ],
 )
@@ -122,49 +124,3 @@ def test_a_checkpoint_that_cannot_work_says_why(tmp_path, saved, hints, saying):
     with pytest.raises(DCFormerError) as caught:
         opened(tmp_path, saved(fine_tuned(SWIN).state_dict()), **hints)
     assert saying in str(caught.value) and "\n" not in str(caught.value)
-
-
-NAMES = ["20 euros", "crème, brûlée", "dog"]
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("a.txt", "\ufeff20 euros \r\ncrème, brûlée\r\n\r\ndog"),
-        ("a.txt", "2: dog\n0: 20 euros\n1: crème, brûlée\n"),
-        ("a.csv", '0,20 euros\n1,"crème, brûlée"\n2,dog\n'),
-        ("a.csv", 'name;id;\n"dog";"2";\n20 euros;0;\ncrème, brûlée;1;\n;;\n'),
-        ("a.JSON", json.dumps(NAMES)),
-        ("a.json", json.dumps({"dog": 2, NAMES[0]: 0, NAMES[1]: 1})),
-        ("a.json", json.dumps({"id2label": dict(reversed(list(enumerate(NAMES))))})),
-    ],
-)
-def test_labels_are_read_as_they_are_kept(tmp_path, name, text):
-    (tmp_path / name).write_bytes(text.encode())
-    assert read_labels(tmp_path / name, 3) == NAMES
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "saying"),
-    [
-        ("a.txt", b"name\na\nb\nc", "got 4, starting with 'name'"),
-        ("a.txt", "a\nb\nc".encode("utf-16"), "not UTF-8"),
-        ("a.json", b'{"a": 1, "b": 2, "c": 3}', "from 0 to 2"),
-        ("a.csv", b"0.0,a\n1.0,b\n2.0,c", "whole indices"),
-        ("a.txt", b"a\nb\x1b[2J\nc", "control character"),
-        ("a.json", b"[1, 2, ", "cannot read"),
-    ],
-)
-def test_labels_that_could_be_misread_are_refused(tmp_path, name, content, saying):
-    (tmp_path / name).write_bytes(content)
-    with pytest.raises(BadLabels, match=saying):
-        read_labels(tmp_path / name, 3)
-
-
-def test_class_folders_name_the_classes_unless_their_order_is_in_doubt(tmp_path):
-    for name in "b2", "a", ".cache":
-        (tmp_path / name).mkdir()
-    assert read_labels(tmp_path, 2) == ["a", "b2"]
-    (tmp_path / "b10").mkdir()
-    with pytest.raises(BadLabels, match="different orders"):
-        read_labels(tmp_path, 3)
