@@ -36,9 +36,10 @@ class Edges(torch.nn.Module):
     def __init__(self, num_classes, in_chans):
         super().__init__()
         self.num_classes, self.head = num_classes, torch.nn.Linear(1, num_classes)
+        self.register_buffer("tolerance", torch.tensor(1e-4))
 
     def forward(self, x):
-        return self.head(((x[..., 1:] - x[..., :-1]).abs() < 1e-4).float().flatten(1).mean(1, keepdim=True))
+        return self.head(((x[..., 1:] - x[..., :-1]).abs() < self.tolerance).float().flatten(1).mean(1, keepdim=True))
 
 
 @register_model
