@@ -35,3 +35,7 @@ class UnsupportedImage(ImageError):
 class ImageTooLarge(ImageError):
     code = "image_too_large"
     status = 413
+
+
+def cut_short(kind: str = "JPEG") -> TruncatedImage:
+    return TruncatedImage(f"the {kind} file is truncated: its data ends before the picture does; send the whole file")

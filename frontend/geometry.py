@@ -31,6 +31,11 @@ def is_transposed(orientation: int) -> bool:
     return orientation >= 5
 
 
+def resized_side(side: int, short: int, spec: InputSpec) -> int:
+    """After torchvision's `Resize`, of a picture whose shorter side is `short`."""
+    return spec.resize if spec.stretch else int(spec.resize * side / short)
+
+
 def find_crop(height: int, width: int, orientation: int, spec: InputSpec) -> Crop:
     """The rest of the front end takes any box, so a new rule goes here."""
     transposed, side = is_transposed(orientation), max(scale.samples for scale in spec.scales)
@@ -39,7 +44,7 @@ def find_crop(height: int, width: int, orientation: int, spec: InputSpec) -> Cro
     for size, blocks, backwards in zip((height, width), grid, _BACKWARDS.get(orientation, (False, False)), strict=True):
         start, stop = 0.0, float(size)
         if spec.crop:  # torchvision's `Resize` and `CenterCrop`
-            resized = spec.resize if spec.stretch else int(spec.resize * size / min(height, width))
+            resized = resized_side(size, min(height, width), spec)
             offset = round((resized - spec.crop) / 2)
             if backwards:
                 offset = resized - spec.crop - offset

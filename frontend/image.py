@@ -3,6 +3,7 @@
 All are thread-safe, and fail only with an `ImageError`.
 """
 
+import contextlib
 import io
 import math
 from typing import NamedTuple
@@ -12,21 +13,24 @@ from PIL import Image
 
 from . import formats, jpeg
 from .band import Band
-from .errors import EmptyImage, ImageTooLarge
-from .geometry import is_transposed
-from .limits import MAX_BYTES
+from .errors import CorruptImage, EmptyImage, ImageTooLarge
+from .geometry import find_crop, is_transposed
+from .limits import MAX_BYTES, check_pixels
 from .markers import Segments
-from .pixels import Pixels, read_pixels, resample_pixels
+from .pixels import LONGEST_EXACT, Pixels, is_exact, read_pixels, resample_pixels, take_pixels
 from .resampler import resample_band
+from .signatures import identify
 from .spec import InputSpec, Scale, low_square
 
 Encoded = bytes | bytearray | memoryview
 Spectrum = Band | Pixels
 
 # Peak bytes a pixel: the decoder's own buffers, Pillow's image, and its conversion to RGB.
-_PIXEL_BYTES = {"PNG": 8, "WebP": 20, "HEIC": 20}
+_PIXEL_BYTES = {"PNG": 12, "GIF": 13, "BMP": 9, "WebP": 20, "HEIC": 20, "AVIF": 28, "TIFF": 28}
 _USUAL_SAMPLES = 448**2
 _WORKSPACE = 8 * 2**20  # tables, matrices and outputs, for a crop of that size
+# Enlarging magnifies the rounding and clipping of a decoder's pixels, which weights have seen and coefficients lack.
+_SMALLEST_SIDE, _USUAL_RESIZE = 192, 248  # from this short side on, coefficients pass the gate at that resize
 
 
 class Header(NamedTuple):
@@ -47,7 +51,7 @@ def probe(data: Encoded) -> Header:
         raise ImageTooLarge(
             f"the file is over the limit of {MAX_BYTES // 2**20} MiB; scale it down or compress it more"
         )
-    kind = formats.identify(view)
+    kind = identify(view)
     if kind == "JPEG":
         segments = Segments(view)
         stored = formats.Outline(segments.frame.height, segments.frame.width, segments.orientation)
@@ -56,17 +60,36 @@ def probe(data: Encoded) -> Header:
         segments, stored = None, formats.outline(view, kind)
         # PNG keeps two rows of up to 8 bytes a pixel, and Pillow a pointer for each row.
         memory = _PIXEL_BYTES[kind] * stored.height * stored.width + 16 * (stored.height + stored.width) + 3 * len(view)
+    return _header(_WORKSPACE + memory, kind, stored, segments)
+
+
+def _header(memory: int, kind: str, stored: formats.Outline, segments: Segments | None) -> Header:
     height, width = (stored.width, stored.height) if is_transposed(stored.orientation) else stored[:2]
-    return Header(width, height, _WORKSPACE + memory, kind, stored, segments)
+    return Header(width, height, memory, kind, stored, segments)
+
+
+def reads_coefficients(header: Header, spec: InputSpec) -> bool:
+    """Whether the image reaches the model without being decoded to pixels."""
+    return bool(header.segments and header.segments.readable and not _needs_pixels(header, spec))
+
+
+def _needs_pixels(header: Header, spec: InputSpec) -> bool:
+    resize = spec.resize if spec.crop else min(spec.resize, _USUAL_RESIZE)
+    return min(header.width, header.height) * _USUAL_RESIZE < _SMALLEST_SIDE * resize or is_exact(spec)
 
 
 def peak_memory(header: Header, spec: InputSpec) -> int:
     """An upper estimate of the bytes that `read` and `resample` hold at their peak, for any spec."""
     samples = math.prod(spec.scales[0].grid) * max(scale.samples for scale in spec.scales) ** 2
+    memory = header.memory
+    if _needs_pixels(header, spec):  # the whole picture, a turned copy, and both passes of an exact resize
+        short, long = sorted((header.width, header.height))
+        resized = spec.resize * (long + spec.resize * min(long // short + 1, LONGEST_EXACT)) * is_exact(spec)
+        memory += 18 * short * long + 4 * resized
     if spec.crop and samples <= _USUAL_SAMPLES:
-        return header.memory
+        return memory
     band = 7 * min(header.width * header.height, 10 * samples + header.width * header.height // 16)
-    return header.memory + band + 64 * samples  # a few float32 copies of three planes
+    return memory + band + 64 * samples  # a few float32 copies of three planes
 
 
 def held_memory(spectrum: Spectrum, spec: InputSpec) -> int:
@@ -82,11 +105,29 @@ def read(data: Encoded, header: Header, spec: InputSpec, threads: int = 1) -> Sp
     A spec of the whole image has to be `fitted` first.
     """
     view = byte_view(data)
-    if header.segments and header.segments.readable:
-        return jpeg.read_band(view, header.segments, spec, threads)
-    if header.segments:
+    if not header.segments:
+        return read_pixels(view, header.kind, header.stored, spec)
+    if not header.segments.readable:
         return jpeg.read_through_pillow(view, header.segments, header.stored, spec)
-    return read_pixels(view, header.kind, header.stored, spec)
+    band = jpeg.read_band(view, header.segments, spec, threads)  # for pixels too: libjpeg would fill in a cut scan
+    if _needs_pixels(header, spec):
+        with contextlib.suppress(CorruptImage):  # libjpeg is stricter about tables and scans
+            return jpeg.read_through_pillow(view, header.segments, header.stored, spec)
+    return band
+
+
+def read_decoded(image: Image.Image, spec: InputSpec) -> tuple[Header, Pixels]:
+    """`probe` and `read` for an image that Pillow has opened. The result does not refer to it."""
+    check_pixels(image.width, image.height)
+    if not image.width or not image.height:
+        raise EmptyImage("the image has no pixels")
+    kind = image.format or "image"
+    with formats.translated_errors(kind):
+        image.load()  # first, since it turns a TIFF
+        stored = formats.Outline(image.height, image.width, formats.orientation_of(image))
+        header = _header(_WORKSPACE, kind, stored, None)
+        spec = spec.fitted(header.width, header.height)
+        return header, take_pixels(image, find_crop(*stored, spec), spec)
 
 
 def resample(spectrum: Spectrum, spec: InputSpec) -> np.ndarray:

@@ -1,15 +1,16 @@
-"""Reading a JPEG: by our own reader if it is Huffman-coded gray or YCbCr, and through Pillow if not."""
+"""Reading a JPEG: by our own reader if it is Huffman-coded gray or YCbCr, and through Pillow for pixels."""
 
 from .band import Band, plan_band
 from .errors import CorruptImage, UnsupportedImage
 from .formats import Outline
 from .geometry import find_crop
-from .markers import Segments, cut_short
+from .markers import Segments
 from .pixels import Pixels, read_pixels
 from .progressive import read_progressive
 from .sequential import read_sequential
 from .spec import InputSpec
 from .threads import MAX_PARTS
+from .truncation import END_MARKER, check_by_decoding
 
 _BYTES_A_PART = 200_000  # with less, waking a thread costs what it saves
 
@@ -33,11 +34,14 @@ def read_band(data: memoryview, segments: Segments, spec: InputSpec, threads: in
 
 
 def read_through_pillow(data: memoryview, segments: Segments, stored: Outline, spec: InputSpec) -> Pixels:
-    ended = segments.body(data).ended  # this also holds the file to our limits
-    if not ended and segments.frame.arithmetic:
-        raise cut_short()
+    """libjpeg fills in whatever a file lacks, so how much that is has to be found first."""
+    body, file = segments.body(data), segments.bare(data)  # the first also holds the file to our limits
     try:
-        return read_pixels(data, "JPEG", stored, spec, draft=not segments.frame.lossless)
+        if not body.ended and segments.readable:
+            read_band(data, segments, spec, 1)
+        elif not body.ended:
+            check_by_decoding(segments.frame, body, file)
+        return read_pixels(memoryview(file + END_MARKER), "JPEG", stored, spec, draft=not segments.frame.lossless)
     except CorruptImage as error:
         if segments.frame.lossless:
             raise UnsupportedImage("this kind of lossless JPEG is not supported; save the image as PNG") from error
@@ -50,7 +54,7 @@ def peak_memory(segments: Segments, length: int) -> int:
     rows, columns = frame.grid()
     blocks = rows * columns * sum(each.down * each.across for each in frame.components)
     if not segments.readable:  # libjpeg may keep every coefficient; then come Pillow's image and its conversion
-        return 128 * blocks + 8 * frame.height * frame.width + 2 * length
+        return 128 * blocks + 8 * frame.height * frame.width + 5 * length
     short = min(frame.height, frame.width)
     band = 7 * max(min(short, 1400), short // 8) ** 2  # about three frequencies an output sample, or one a block
     # A restart interval costs 4 bytes, and 20 more while its scan is skimmed. A marker opens at most three.

@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from .errors import CorruptImage, ImageTooLarge, TruncatedImage, UnsupportedImage
+from .errors import CorruptImage, ImageTooLarge, TruncatedImage, UnsupportedImage, cut_short
 from .exif import find_orientation
 from .huffman import TABLE_BYTES
 from .limits import MAX_SCANS, MAX_SEGMENTS, MAX_STRAY_BYTES, check_pixels
 from .stream import PADDING, unstuff
 
 _DHT, _SOI, _EOI, _SOS, _DQT, _DRI, _APP0, _APP1, _APP14 = 0xC4, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD, 0xE0, 0xE1, 0xEE
+_METADATA = frozenset([*range(_APP1, _APP14), 0xEF, 0xFE])  # not JFIF and Adobe, which name the colour space
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {_DHT, 0xC8, 0xCC}
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")  # a search steps over fill bytes, stray bytes and restart markers
 _CODE_SPACE = tuple(1 << (16 - length) for length in range(1, 17))
@@ -74,16 +75,17 @@ class Scan(NamedTuple):
     interval: int  # MCUs between restarts
     bounds: np.ndarray  # see `unstuff`
 
+    @property
+    def positions(self) -> int:
+        """As a mask."""
+        return (2 << self.last) - (1 << self.first)
+
 
 class Body(NamedTuple):
     stream: np.ndarray
     scans: list[Scan]
     quantizers: dict[int, np.ndarray]  # by plane, in zigzag order
     ended: bool  # the end marker is there
-
-
-def cut_short() -> TruncatedImage:
-    return TruncatedImage("the JPEG is truncated: its data ends before the picture does; send the whole file")
 
 
 def _damaged(cause: str) -> CorruptImage:
@@ -175,6 +177,17 @@ class Segments:
         if sum(scan.rows * scan.columns for scan in scans) > _FREE_VISITS + _VISITS_A_BYTE * len(data):
             raise ImageTooLarge("the JPEG has too many scans for so little data; save it again as baseline")
         return Body(stream, scans, quantizers, ended=marker == _EOI)
+
+    def bare(self, data: memoryview) -> bytes:
+        """The file without the metadata and stray bytes before its first scan, for which Pillow may refuse it."""
+        walk, kept = copy.copy(self), [data[:2]]
+        walk.position, walk.count, walk.stray, walk.huffman, walk.quantizers = 2, 0, 0, {}, {}
+        while True:
+            marker, start, _ = walk._next(data)
+            if marker == _SOS:
+                return b"".join([*kept, data[start:]])
+            if marker not in _METADATA and marker not in (_SOI, _EOI):
+                kept.append(data[start : walk.position])
 
     def _next(self, data: memoryview) -> tuple[int | None, int, memoryview]:
         """The next marker (None where the file stops), its position and its contents. Tables take effect here."""

@@ -10,12 +10,14 @@ from PIL import Image
 
 from .dct import LEVEL_SHIFT, block_matrix
 from .formats import Outline, open_image, translated_errors
-from .geometry import Crop, Span, find_crop
+from .geometry import Crop, Span, find_crop, resized_side
 from .intrinsics import TILE_COLUMNS, TILE_ROWS, multiply_tile
 from .jit import kernel
+from .rgb import to_rgb
 from .spec import InputSpec, Scale
 
 _OVERSAMPLING = 4  # a quick box reduction to this many pixels an output sample hardly changes the resize
+LONGEST_EXACT = 200  # times the short side; all of a longer strip would take too much memory once resized
 
 
 class Pixels(NamedTuple):
@@ -28,12 +30,60 @@ def read_pixels(data: memoryview, kind: str, outline: Outline, spec: InputSpec, 
     crop = find_crop(*outline, spec)
     with translated_errors(kind):
         image, shrink = open_image(data, kind), _reduction(crop)
-        if draft and (drafted := image.draft(None, (image.width // shrink, image.height // shrink))):
+        if (
+            draft
+            and not is_exact(spec)
+            and (drafted := image.draft(None, (image.width // shrink, image.height // shrink)))
+        ):
             crop = _reduced(crop, 0, 0, round(outline.width / drafted[1][2]))
         image.load()
-        rows, columns, shrink = crop.rows, crop.columns, _reduction(crop)
-        picture = _rgb(image).reduce(shrink, (columns.first, rows.first, columns.end, rows.end))
+        return take_pixels(image, crop, spec)
+
+
+def is_exact(spec: InputSpec) -> bool:
+    return getattr(spec, "exact", False)
+
+
+def take_pixels(image: Image.Image, crop: Crop, spec: InputSpec) -> Pixels:
+    """A copy of what the crop needs of a decoded image."""
+    picture, rows, columns = to_rgb(image), crop.rows, crop.columns
+    if is_exact(spec) and max(picture.size) <= LONGEST_EXACT * min(picture.size):
+        return _resized_then_cropped(upright(picture, crop), spec)
+    shrink = _reduction(crop)
+    picture = picture.reduce(shrink, (columns.first, rows.first, columns.end, rows.end))
     return Pixels(picture, _reduced(crop, rows.first, columns.first, shrink))
+
+
+def upright(picture: Image.Image, crop: Crop) -> Image.Image:
+    turns = {
+        Image.Transpose.FLIP_TOP_BOTTOM: crop.rows.backwards,
+        Image.Transpose.FLIP_LEFT_RIGHT: crop.columns.backwards,
+        Image.Transpose.TRANSPOSE: crop.transposed,
+    }
+    for turn, needed in turns.items():
+        if needed:
+            picture = picture.transpose(turn)
+    return picture
+
+
+def _resized_then_cropped(picture: Image.Image, spec: InputSpec) -> Pixels:
+    """torchvision's `Resize` and `CenterCrop`, to the bit. The latter pads with black."""
+    if spec.crop:
+        width, height = (resized_side(side, min(picture.size), spec) for side in picture.size)
+        left, top = (
+            round((side - spec.crop) / 2) if side > spec.crop else -((spec.crop - side) // 2)
+            for side in (width, height)
+        )
+        picture = picture.resize((width, height), _filter(spec)).crop((left, top, left + spec.crop, top + spec.crop))
+    else:
+        samples = max(scale.samples for scale in spec.scales)
+        picture = picture.resize((spec.shape[1] * samples, spec.shape[0] * samples), _filter(spec))
+    rows, columns = (Span(0, side, False, 0, side) for side in (picture.height, picture.width))
+    return Pixels(picture, Crop(rows, columns, False, (1, 1)))
+
+
+def _filter(spec: InputSpec) -> Image.Resampling:
+    return Image.Resampling[spec.filter.upper()]
 
 
 def _reduction(crop: Crop) -> int:
@@ -49,14 +99,6 @@ def _reduced(crop: Crop, top: int, left: int, factor: int) -> Crop:
     return Crop(spans[0], spans[1], crop.transposed, (crop.steps[0] / factor, crop.steps[1] / factor))
 
 
-def _rgb(image: Image.Image) -> Image.Image:
-    """Alpha is dropped, as in training."""
-    image.info.pop("transparency", None)
-    if image.mode.startswith("I;16"):  # `convert` would clip
-        image = image.point(lambda value: value / 257)
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
 def resample_pixels(pixels: Pixels, spec: InputSpec) -> np.ndarray:
     rows, columns, transposed, _ = pixels.crop
     box = (columns.start, rows.start, columns.stop, rows.stop)
@@ -64,7 +106,7 @@ def resample_pixels(pixels: Pixels, spec: InputSpec) -> np.ndarray:
     for scale in spec.scales:
         (height, width), side = scale.grid, scale.samples
         size = (height * side, width * side) if transposed else (width * side, height * side)
-        picture = np.asarray(pixels.picture.resize(size, Image.Resampling[spec.filter.upper()], box))
+        picture = np.asarray(pixels.picture.resize(size, _filter(spec), box))
         picture = picture[:: -1 if rows.backwards else 1, :: -1 if columns.backwards else 1]
         picture = picture.swapaxes(0, 1) if transposed else picture
         blocks = np.zeros((-(-height * width // TILE_ROWS) * TILE_ROWS, side * side * 3), np.float32)

@@ -3,11 +3,13 @@
 import numpy as np
 
 from .band import ZIGZAG, Band, Extent, last_needed, lay_out, needed_in, place_frequencies
+from .errors import cut_short
 from .huffman import DC, END, ENTRIES, PROGRESSIVE_AC, TABLE_BYTES, build_table, look_up, signed_value
 from .intrinsics import HAS_DEPOSIT, count_ones, deposit, load, lowest_one, peek, store, top
 from .jit import kernel, routine
-from .markers import Body, Frame, Scan, cut_short
+from .markers import Body, Frame, Scan
 from .threads import run_parts
+from .truncation import ENOUGH, check_reach, has_every_scan
 
 _OUTSIDE = 1 << 30  # added to the index of a coefficient that is not wanted
 _FREQUENCIES = ZIGZAG.tolist()
@@ -17,7 +19,7 @@ def read_progressive(frame: Frame, body: Body, band: Band, coarsest: list[float]
     """`coarsest` is, for each plane, the step between values below which refining them makes no difference."""
     if not {plane for scan in body.scans if scan.first == 0 for plane in scan.planes} >= body.quantizers.keys():
         raise cut_short()
-    if not body.ended and not _is_complete(body):
+    if not body.ended and not has_every_scan(frame, body):
         raise cut_short()
     chains = []
     for plane, step in enumerate(coarsest):
@@ -25,19 +27,6 @@ def read_progressive(frame: Frame, body: Body, band: Band, coarsest: list[float]
         chains.append(_select(scans, band, plane, step) if body.ended else scans)
     chains.append([scan for scan in body.scans if scan.first == 0])
     run_parts(_read_chains, (frame, body, band, chains), min(parts, 2))
-
-
-def _positions(scan: Scan) -> int:
-    return (2 << scan.last) - (1 << scan.first)
-
-
-def _is_complete(body: Body) -> bool:
-    """Whether the scans go down to the last bit of every coefficient."""
-    done = dict.fromkeys(body.quantizers, 0)
-    for scan in body.scans:
-        for plane in scan.planes:
-            done[plane] |= _positions(scan) if scan.shift == 0 else 0
-    return all(positions == 2**64 - 1 for positions in done.values())
 
 
 def _select(scans: list[Scan], band: Band, plane: int, coarsest: float) -> list[Scan]:
@@ -48,9 +37,9 @@ def _select(scans: list[Scan], band: Band, plane: int, coarsest: float) -> list[
     chosen, history = [], 0
     for scan in reversed(scans):
         matters = not scan.refines or step * (2 << scan.shift) > coarsest
-        if _positions(scan) & (history | wanted * matters):
+        if scan.positions & (history | wanted * matters):
             chosen.append(scan)
-            history |= _positions(scan) if scan.refines else 0
+            history |= scan.positions if scan.refines else 0
     return chosen[::-1]
 
 
@@ -63,11 +52,11 @@ def _read_chains(frame: Frame, body: Body, band: Band, chains: list[list[Scan]],
             extent, members, sources = lay_out(frame, scan, band.axes, whole=not body.ended)
             common = body.stream, scan.bounds, sources, extent, scan.refines, scan.shift, band.axes
             if scan.first == 0:
-                complete = read_dc(*common, members, band.values)
+                reached = read_dc(*common, members, band.values)
             else:
-                complete = read_ac(*common, scan.planes[0], band.values[scan.planes[0]], scan.first, scan.last, nonzero)
-            if not complete:
-                raise cut_short()
+                reached = read_ac(*common, scan.planes[0], band.values[scan.planes[0]], scan.first, scan.last, nonzero)
+            if reached != ENOUGH:
+                check_reach(frame, body, scan, reached)
 
 
 @routine
@@ -83,8 +72,8 @@ def _corner(axes: np.ndarray, plane: int, width: int, row: int, column: int) -> 
 def read_dc(
     stream: np.ndarray, bounds: np.ndarray, sources: np.ndarray, extent: Extent, refines: bool, shift: int,
     axes: np.ndarray, members: np.ndarray, values: np.ndarray,
-) -> bool:  # fmt: skip
-    """Decode a DC scan. Returns whether the data lasts as far as it is needed."""
+) -> int:  # fmt: skip
+    """Decode a DC scan. Returns `ENOUGH`, or the MCU at which the data ends."""
     pairs = len(sources) // (2 * TABLE_BYTES)
     tables = np.empty(pairs * ENTRIES, np.uint32)
     for pair in range(pairs):
@@ -120,7 +109,7 @@ def read_dc(
                 store(sums, index, total)
             reached = mcu + 1 if bit <= end else reached
             row, column = (row, column + 1) if column + 1 < extent.columns else (row + 1, 0)
-    return reached > last_needed(extent)
+    return ENOUGH if reached > last_needed(extent) else reached
 
 
 @routine
@@ -214,7 +203,7 @@ def _refine(
 def read_ac(
     stream: np.ndarray, bounds: np.ndarray, sources: np.ndarray, extent: Extent, refines: bool, shift: int,
     axes: np.ndarray, plane: int, values: np.ndarray, first: int, last: int, nonzero: np.ndarray,
-) -> bool:  # fmt: skip
+) -> int:  # fmt: skip
     """Decode an AC scan. `nonzero` holds a mask for each block. Unwanted values go to the plane's spare row."""
     table, places = np.empty(ENTRIES, np.uint32), np.empty(END + 16, np.int32)
     build_table(sources, TABLE_BYTES, PROGRESSIVE_AC, table, 0)
@@ -242,4 +231,4 @@ def read_ac(
                 store(nonzero, block, old | new)
             reached, run = block + 1, run - 1
             row, column = (row, column + 1) if column + 1 < extent.columns else (row + 1, 0)
-    return reached > last_needed(extent)
+    return ENOUGH if reached > last_needed(extent) else reached

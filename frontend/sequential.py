@@ -6,9 +6,10 @@ from .band import Band, Extent, last_needed, lay_out, needed_in, place_frequenci
 from .huffman import AC, END, ENTRIES, look_up, signed_value
 from .intrinsics import load, peek, store
 from .jit import kernel, routine
-from .markers import Body, Frame, cut_short
+from .markers import Body, Frame
 from .skim import LANES, prepare, skim, skip_block
 from .threads import run_parts
+from .truncation import ENOUGH, check_reach
 
 _MISSING = 0  # in place of a block's start; no scan starts at a file's first bit
 
@@ -21,8 +22,9 @@ def read_sequential(frame: Frame, body: Body, band: Band, parts: int) -> None:
         found = np.empty(LANES * (size * extent.mcus + 64 * parts), np.int32)
         run_parts(skim, (body.stream, tables, machine, pieces, found), parts)
         starts, dc = np.zeros(size * extent.mcus, np.int32), np.zeros(size * extent.mcus, np.int16)
-        if not join(body.stream, tables, machine, pieces, found, members, extent, scan.bounds, starts, dc):
-            raise cut_short()
+        reached = join(body.stream, tables, machine, pieces, found, members, extent, scan.bounds, starts, dc)
+        if reached != ENOUGH:
+            check_reach(frame, body, scan, reached)
         run_parts(extract, (body.stream, tables, members, extent, starts, dc, band.axes, band.values), parts)
 
 
@@ -49,8 +51,8 @@ def _read_dc(
 def join(
     stream: np.ndarray, tables: np.ndarray, machine: np.ndarray, pieces: np.ndarray, found: np.ndarray,
     members: np.ndarray, extent: Extent, bounds: np.ndarray, starts: np.ndarray, dc: np.ndarray,
-) -> bool:  # fmt: skip
-    """Make one true list of starts, and the DC values. Returns whether the data lasts as far as it is needed.
+) -> int:  # fmt: skip
+    """Make one true list of starts, and the DC values. Returns `ENOUGH`, or the MCU at which the data ends.
 
     This walks the scan block by block. Once it meets a piece's list at the same bit and the same place in an MCU,
     the rest of that list is known to be right. So guesses change how long this takes, and never the result.
@@ -64,7 +66,7 @@ def join(
             owners[2 * place], owners[2 * place + 1] = index, 2 * member.pair * ENTRIES
             place += 1
 
-    piece = entry = 0
+    piece = entry = reached = 0
     for interval in range(len(bounds) - 1):
         block = first = interval * extent.interval * size
         stop = first + needed_in(extent, interval) * size
@@ -89,7 +91,8 @@ def join(
             block -= 1
             store(starts, block, _MISSING)
         _read_dc(stream, tables, owners, sums, starts, dc, first, block)
-    return starts[(last_needed(extent) + 1) * size - 1] != _MISSING
+        reached = block // size if block > first else reached
+    return ENOUGH if reached > last_needed(extent) else reached
 
 
 @routine

@@ -4,9 +4,21 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from . import forks
+
 MAX_PARTS = 4  # a third of a read is serial, so more gain little
 
-_HELPERS = ThreadPoolExecutor(MAX_PARTS - 1, "dcformer-read")  # its threads start on first use
+
+class _Helpers:
+    def __init__(self) -> None:
+        self.after_fork()
+        forks.register(self)
+
+    def after_fork(self) -> None:
+        self.submit = ThreadPoolExecutor(MAX_PARTS - 1, "dcformer-read").submit  # its threads start on first use
+
+
+_HELPERS = _Helpers()
 
 
 def run_parts(work: Callable[..., Any], arguments: tuple[Any, ...], parts: int) -> None:

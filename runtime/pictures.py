@@ -7,7 +7,7 @@ from PIL import Image
 
 from ..frontend.image import probe, read, resample
 from ..frontend.jpeg import read_through_pillow
-from ..frontend.pixels import read_pixels
+from ..frontend.pixels import read_pixels, upright
 from ..frontend.spec import InputSpec, Scale, low_square
 from .sources import encoded
 
@@ -33,15 +33,7 @@ def decode(path: Path, short_side: int) -> tuple[Image.Image, tuple[int, int]]:
         picture, crop = read_pixels(data, header.kind, header.stored, spec)
     box = (crop.columns.start, crop.rows.start, crop.columns.stop, crop.rows.stop)
     picture = picture.resize((height, width) if crop.transposed else (width, height), Image.Resampling.BICUBIC, box)
-    turns = {
-        Image.Transpose.FLIP_TOP_BOTTOM: crop.rows.backwards,
-        Image.Transpose.FLIP_LEFT_RIGHT: crop.columns.backwards,
-        Image.Transpose.TRANSPOSE: crop.transposed,
-    }
-    for turn, needed in turns.items():
-        if needed:
-            picture = picture.transpose(turn)
-    return picture, (header.width, header.height)
+    return upright(picture, crop), (header.width, header.height)
 
 
 def whole_picture(rows: int, columns: int) -> InputSpec:

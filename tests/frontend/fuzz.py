@@ -18,11 +18,11 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 
 import numpy as np
 from jpeg_writer import random_jpeg
-from plain_frontend import encode, front_end, make_spec, picture
+from plain_frontend import encode, front_end, make_spec, picture, read_any_size
 
 from dcformer.frontend import jpeg
 from dcformer.frontend.errors import ImageError
-from dcformer.frontend.image import warm_up
+from dcformer.frontend.image import resample, warm_up
 from dcformer.frontend.spec import Scale, low_square, zigzag
 
 SPECS = [
@@ -39,8 +39,11 @@ def new_seed(rng):
     if rng.random() < 0.6:
         return random_jpeg(rng, height, width, progressive=rng.random() < 0.5)[0]
     image = picture(3 * width, 3 * height).convert(rng.choice(["RGB", "RGB", "RGB", "L", "CMYK"]))
-    format = "JPEG" if image.mode == "CMYK" else rng.choice(["JPEG"] * 6 + ["PNG", "WEBP"])
+    format = (
+        "JPEG" if image.mode == "CMYK" else rng.choice(["JPEG"] * 12 + ["PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF"])
+    )
     options = {"quality": 100, "progressive": 2, "subsampling": 3, "restart_marker_blocks": 4, "orientation": 9}
+    options = options if format in ("JPEG", "PNG", "WEBP") else {}
     return encode(image, format, **{name: int(rng.integers(count)) for name, count in options.items()})
 
 
@@ -78,12 +81,13 @@ def mutate(rng, data, other):
 
 def check(data, spec):
     try:
-        result = front_end(data, spec)
+        result = resample(read_any_size(data, spec), spec)
+        assert np.isfinite(front_end(data, spec)).all()
     except ImageError as error:
         assert str(error).isprintable()
         return error.code
     assert np.isfinite(result).all()
-    assert np.array_equal(result, front_end(data, spec, threads=3))
+    assert np.array_equal(result, resample(read_any_size(data, spec, threads=3), spec))
     return "answered"
 
 

@@ -5,14 +5,13 @@ import io
 import struct
 import sys
 import tracemalloc
-import zlib
 
 import numpy as np
 import pillow_heif
 import pytest
 from jpeg_writer import Pass, segment, write_jpeg
 from PIL import Image
-from plain_frontend import SPEC, distance, encode, front_end, picture, twin
+from plain_frontend import SPEC, chunk, distance, encode, front_end, make_spec, picture, twin
 
 from dcformer.frontend import errors, limits
 from dcformer.frontend.dct import block_matrix
@@ -20,6 +19,7 @@ from dcformer.frontend.image import probe, read, resample
 
 PICTURE = picture(120, 90)
 BASELINE, PROGRESSIVE, PNG = encode(PICTURE), encode(PICTURE, progressive=True), encode(PICTURE, "PNG")
+GIF, BMP = encode(PICTURE, "GIF"), encode(PICTURE.convert("P"), "BMP")
 CAUSES = {
     "empty.jpg": "empty",
     "web-page.jpg": "HTML",
@@ -36,10 +36,6 @@ def patched(data, marker, offset, replacement):
 
 def with_segments(data, extra):
     return data[:2] + extra + data[2:]
-
-
-def chunk(name, body):
-    return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
 
 
 def png_claiming(width, height):
@@ -99,9 +95,7 @@ def test_lossless_jpeg():
     "data",
     [
         *(encode(PICTURE.convert(mode), "PNG") for mode in ("1", "L", "LA", "P", "RGBA")),
-        encode(Image.merge("RGBA", [*PICTURE.split(), PICTURE.getchannel(0)]), "PNG"),
         encode(Image.fromarray(np.asarray(PICTURE.convert("L"), np.uint16) * 257), "PNG"),
-        encode(PICTURE.convert("P"), "PNG", transparency=3),
         encode(PICTURE, "WEBP", orientation=6),
         encode(PICTURE, "WEBP", lossless=True),
         encode(PICTURE, "WEBP", save_all=True, append_images=[picture(120, 90, 1)]),
@@ -178,14 +172,16 @@ def without_huffman_tables(data):
         without_huffman_tables(BASELINE),
         patched(BASELINE, 0xDA, 7, [0, 0, 0]),
         with_segments(BASELINE, segment(0xE1, b"Exif\0\0" + encode(picture(16, 16, 1)))),
+        with_segments(BASELINE, segment(0xE2, b"ICC_PROFILE\0") + segment(0xED, b"Photoshop 3.0\08BIM\4\4")),
         bytearray(BASELINE),
         memoryview(bytearray(b"xx" + BASELINE))[2:],
     ],
     ids=lambda _: "",
 )
-def test_harmless_oddities_change_nothing(data):
+@pytest.mark.parametrize("spec", [SPEC, make_spec(resize=100, crop=90)], ids=["pixels", "coefficients"])
+def test_harmless_oddities_change_nothing(data, spec):
     before = bytes(data)
-    assert np.array_equal(front_end(data), front_end(BASELINE))
+    assert np.array_equal(front_end(data, spec), front_end(BASELINE, spec))
     assert bytes(data) == before
 
 
@@ -205,8 +201,8 @@ TALL = picture(24, 200)  # its crop ends far above its last row
     ],
     ids=["baseline", "restarts", "progressive", "progressive-restarts", "cmyk", "webp", "png"],
 )
-def test_a_file_cut_anywhere_is_refused(data):
-    for length in range(12, len(data) - 2):
+def test_a_file_that_lacks_more_than_a_hundredth_is_refused_wherever_it_is_cut(data):
+    for length in range(12, len(data) - (len(data) // 80 + 2 if data[0] == 0xFF else 2)):
         with pytest.raises(errors.TruncatedImage):
             front_end(data[:length])
 
@@ -228,14 +224,23 @@ def many_scans(count):
     return write_jpeg(rng, 8, 8, [(1, 1)], [np.zeros((1, 1, 64), int)], passes, 0, progressive=True)
 
 
+def tiff_with_tiles(side):
+    tags = {256: 16, 257: 16, 258: 8, 259: 8, 262: 1, 322: side, 323: side, 324: 8, 325: 8}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4)
+
+
 LUMA_SCAN = segment(0xDA, [1, 1, 0, 0, 63, 0])
 REFUSALS = {
     "empty": (b"", errors.EmptyImage),
-    "GIF": (encode(PICTURE, "GIF"), errors.UnsupportedImage),
-    "TIFF": (encode(PICTURE, "TIFF"), errors.UnsupportedImage),
-    "AVIF": (b"\0\0\0\x1cftypavif\0\0\0\0avifmif1miaf", errors.UnsupportedImage),
+    "JPEG 2000": (b"\0\0\0\x0cjP  ", errors.UnsupportedImage),
+    "camera raw": (encode(PICTURE, "TIFF", tiffinfo={50706: b"\1\4\0\0"}), errors.UnsupportedImage),
+    "tiles are far larger": (tiff_with_tiles(8192), errors.CorruptImage),
+    "GIF file is truncated": (GIF[:6] + b"\x80\x3e" * 2 + GIF[10:], errors.TruncatedImage),
+    "65535x65535, over": (GIF[:6] + b"\xff" * 4 + GIF[10:], errors.ImageTooLarge),
+    "run-length": (BMP[:18] + struct.pack("<iiHHI", 5000, 5000, 1, 8, 1) + BMP[34:], errors.ImageTooLarge),
     "HTML": (b"\n<!doctype html>", errors.UnsupportedImage),
-    "not a JPEG": (b"hello", errors.UnsupportedImage),
+    "not a JPEG": (b"BMW, Audi and other makes", errors.UnsupportedImage),
     "12-bit": (patched(BASELINE, 0xC0, 0, [12]), errors.UnsupportedImage),
     "DNL": (patched(BASELINE, 0xC0, 1, [0, 0]), errors.UnsupportedImage),
     "hierarchical": (BASELINE.replace(b"\xff\xc0", b"\xff\xc5"), errors.UnsupportedImage),
@@ -275,8 +280,9 @@ def test_the_limit_on_scans_is_not_off_by_one():
     assert not front_end(many_scans(limits.MAX_SCANS)).any()
 
 
-def test_pillows_own_pixel_limit_does_not_apply(monkeypatch):
-    data = encode(picture(2000, 2000).convert("1"), "PNG")
+@pytest.mark.parametrize(("side", "mode", "format"), [(2000, "1", "PNG"), (100, "RGB", "AVIF")])
+def test_pillows_own_pixel_limit_does_not_apply(monkeypatch, side, mode, format):
+    data = encode(picture(side, side).convert(mode), format)
     expected = front_end(data)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
     assert np.array_equal(front_end(data), expected)

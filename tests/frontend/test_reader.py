@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jpeg_writer import Pass, random_jpeg, write_jpeg
-from plain_frontend import SPEC, distance, encode, front_end, make_spec, picture
+from plain_frontend import SPEC, distance, encode, front_end, make_spec, picture, read_any_size
 
 from dcformer.frontend import jpeg, progressive
 from dcformer.frontend.band import Band
-from dcformer.frontend.image import probe, read
+from dcformer.frontend.image import probe
 from dcformer.frontend.spec import Scale, low_square
 
 SEEDS = st.integers(0, 2**32)
@@ -38,7 +38,7 @@ def oracle(tmp_path_factory):
 def assert_band(data, spec, planes, threads=1):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jpeg, "_NEGLIGIBLE_STEP", 0)
-        band = read(data, probe(data), spec, threads)
+        band = read_any_size(data, spec, threads)
     assert isinstance(band, Band)
     for axes, values, plane in zip(band.axes.tolist(), band.values, planes, strict=True):
         (top, rows, down, *_), (left, columns, across, *_) = axes

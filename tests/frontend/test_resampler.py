@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jpeg_writer import SAMPLINGS, Pass, write_jpeg
 from PIL import Image
-from plain_frontend import SPEC, distance, encode, front_end, make_spec, picture, twin
+from plain_frontend import SPEC, distance, encode, front_end, make_spec, picture, read_any_size, twin
 
-from dcformer.frontend.image import probe, read, resample
+from dcformer.frontend.image import probe, resample
 from dcformer.frontend.spec import Scale, low_square, zigzag
 
 FORMATS = pytest.mark.parametrize("format", ["JPEG", "PNG"])
@@ -29,7 +29,7 @@ def test_any_size_orientation_and_coarser_grid(size, orientation, subsampling, f
     data = encode(picture(*size), format, orientation, subsampling=subsampling, quality=90)
     header, spec = probe(data), make_spec(filter=filter)
     assert (header.width, header.height) == (size if orientation < 5 else size[::-1])
-    spectrum = read(data, header, spec)
+    spectrum = read_any_size(data, spec)
     for each in spec.with_grid(*grid), spec:
         result = resample(spectrum, each)
         assert (result.shape, result.dtype, result.flags.c_contiguous) == (each.shape, np.float32, True)
@@ -40,6 +40,7 @@ def test_any_size_orientation_and_coarser_grid(size, orientation, subsampling, f
 @pytest.mark.parametrize("size", [(1920, 1080), (2100, 2800), (8000, 40), (65500, 1), (1, 65500)])
 def test_large_and_thin_pictures(size, format):
     data = encode(picture(*size), format, orientation=7, compress_level=0)
+    assert distance(resample(read_any_size(data), SPEC), twin(data)) < 1.2
     assert distance(front_end(data), twin(data)) < 1.2
 
 
@@ -50,7 +51,7 @@ def test_chroma_is_upsampled_as_libjpeg_does(sampling, size):
     planes = [rng.integers(-2, 3, (6 * down, 6 * across, 64)) * (np.arange(64) < 20) for down, across in sampling]
     data = write_jpeg(rng, *size, sampling, planes, [Pass(tuple(range(len(planes))))], 0, progressive=False)
     spec = make_spec(crop=248)
-    assert distance(front_end(data, spec), twin(data, spec)) < 1.2
+    assert distance(resample(read_any_size(data, spec), spec), twin(data, spec)) < 1.2
 
 
 @FORMATS
@@ -89,7 +90,7 @@ def test_photos_are_within_rounding_of_the_twin(shared_data):
 def test_smooth_colour_has_the_grain_of_8_bit_pixels():
     data = encode(picture(60, 50))
     finest = [channel for channel, (plane, v, u) in enumerate(SPEC.scales[0].selection) if plane and v + u > 4]
-    assert 0.8 < front_end(data)[..., finest].std() / twin(data)[..., finest].std() < 1.6
+    assert 0.8 < resample(read_any_size(data), SPEC)[..., finest].std() / twin(data)[..., finest].std() < 1.6
 
 
 def test_gray_and_flat_pictures_have_no_grain_where_pixels_have_none():

@@ -2,8 +2,9 @@
 
 import numpy as np
 import torch
+from plain_frontend import read_any_size
 
-from dcformer.frontend.image import probe, read, resample
+from dcformer.frontend.image import probe, resample
 from dcformer.frontend.packet import pack
 from dcformer.runtime.cuda.devices import Gpu
 from dcformer.runtime.jpeg.plan import TABLE_SHAPE, WORDS, Reading, Resampling, in_batches
@@ -33,7 +34,7 @@ def errors(files, specs, device, multiprocessors=1):
     """For each file, the largest difference from the host's coefficients, or None if it is refused."""
 
     def error(data, found):
-        band = read(data, probe(data), specs[-1])
+        band = read_any_size(data, specs[-1])
         return max(float(abs(grid - resample(band, spec)).max()) for grid, spec in zip(found, specs, strict=True))
 
     found = grids(files, specs, device, multiprocessors)

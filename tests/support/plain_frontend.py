@@ -1,12 +1,15 @@
 """The front end's plain twin, and pictures to try it on."""
 
 import io
+import struct
+import zlib
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from dcformer.frontend.dct import LEVEL_SHIFT, block_matrix
-from dcformer.frontend.image import probe, read, resample
+from dcformer.frontend.image import byte_view, probe, read, resample
+from dcformer.frontend.jpeg import read_band
 from dcformer.frontend.spec import InputSpec, Scale, low_square
 
 
@@ -19,6 +22,14 @@ SPEC = make_spec()
 
 def front_end(data, spec=SPEC, threads=1):
     return resample(read(data, probe(data), spec, threads), spec)
+
+
+def read_any_size(data, spec=SPEC, threads=1):
+    """As `read`, but a small JPEG goes through our own reader too."""
+    header = probe(data)
+    if header.segments and header.segments.readable:
+        return read_band(byte_view(data), header.segments, spec, threads)
+    return read(data, header, spec)
 
 
 def twin(data, spec=SPEC):
@@ -66,3 +77,8 @@ def encode(image, format="JPEG", orientation=None, **options):
     file = io.BytesIO()
     image.save(file, format, **options)
     return file.getvalue()
+
+
+def chunk(name, body):
+    """Of a PNG."""
+    return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))

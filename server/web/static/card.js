@@ -80,7 +80,7 @@ export class Card {
     this.part(".state").classList.toggle("bad", bad);
   }
 
-  // Browsers agree on a JPEG's orientation. Some ignore a PNG's or a WebP's, and most cannot show HEIC.
+  // Browsers agree on a JPEG's orientation. Some ignore that of other formats, and most cannot show HEIC or TIFF.
   // There, boxes go on the detector's own view, which is the whole image, upright.
   async #showPhoto({ width, height, detections }, seen) {
     const image = this.part(".frame img");
