@@ -1,11 +1,15 @@
 """Shares a backend among the threads of this process."""
 
+import ctypes
 import threading
 from collections.abc import Callable
 
+from ..frontend import forks
 from .backend import Arrays, Backend
 from .batches import Batches, Job
-from .errors import BackendFailed
+from .bundle import Bundle
+from .errors import BackendFailed, BackendUnavailable
+from .selection import BACKENDS, open_backend
 
 
 class _Caller(Job):
@@ -25,52 +29,76 @@ class Batcher:
     """
 
     def __init__(self, backend: Backend, on_batch: Callable[[int], None] | None = None) -> None:
-        self._batches = Batches[_Caller](backend, on_batch)
+        self._on_batch = on_batch
         self._lock = threading.Lock()
-        self._free_lanes = backend.lanes
-        self.backend = backend
+        self._batches: Batches[_Caller] | None = None
+        self._inherited: Bundle | None = None  # in a forked child, until its backend is opened again
+        self._free_lanes = 0
+        self.depth = self._use(backend).depth
         self.info, self.reads_jpeg = backend.info, backend.reads_jpeg
-        self.depth = self._batches.depth
+        forks.register(self)
 
     @property
     def failure(self) -> str | None:
-        return self._batches.failure
+        return self._batches.failure if self._batches else None
+
+    def after_fork(self) -> None:
+        """The backend would wait for threads that are not here, even to be freed."""
+        self._lock = threading.Lock()
+        if self._batches:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._batches))
+            self._inherited, self._batches = self._batches.backend.bundle, None
 
     def submit(self, graph: str, inputs: Arrays, threads: int = 1) -> Arrays:
         caller = _Caller(graph, inputs)
         with self._lock:
+            batches = self._batches or self._use(self._reopened())
             if has_lane := self._free_lanes > 0:
                 self._free_lanes -= 1
                 caller.leads = [caller]
             else:
-                self._batches.waiting.append(caller)
+                batches.waiting.append(caller)
         if not has_lane:
             caller.wake.acquire()
         if caller.leads is not None:
             batch, caller.leads = caller.leads, None
-            self._lead(batch, threads)
+            self._lead(batches, batch, threads)
         if caller.outputs is None:
-            raise BackendFailed(self.failure)
+            raise BackendFailed(batches.failure)
         return caller.outputs
 
     def close(self) -> None:
-        self.backend.close()
+        with self._lock:
+            batches, self._batches, self._inherited = self._batches, None, None
+        if batches:
+            batches.backend.close()
 
-    def _lead(self, batch: list[_Caller], threads: int) -> None:
+    def _use(self, backend: Backend) -> Batches[_Caller]:
+        self._batches, self._free_lanes = Batches[_Caller](backend, self._on_batch), backend.lanes
+        return self._batches
+
+    def _reopened(self) -> Backend:
+        if not self._inherited:
+            raise BackendFailed("the model is closed; load it again")
+        if BACKENDS[self.info.backend].kind == "gpu":
+            raise BackendUnavailable("CUDA does not work in a forked child; start processes with 'spawn'")
+        return open_backend(self._inherited, self.info.backend, self.info.precision)
+
+    def _lead(self, batches: Batches[_Caller], batch: list[_Caller], threads: int) -> None:
         try:
-            if (outputs := self._batches.run(batch, threads)) is not None:
+            if (outputs := batches.run(batch, threads)) is not None:
                 for row, caller in enumerate(batch):
                     caller.outputs = {name: array[row] for name, array in outputs.items()}
         finally:
-            self._hand_over()
+            self._hand_over(batches)
             for caller in batch[1:]:
                 caller.wake.release()
 
-    def _hand_over(self) -> None:
+    def _hand_over(self, batches: Batches[_Caller]) -> None:
         with self._lock:
-            if not self._batches.waiting:
+            if not batches.waiting:
                 self._free_lanes += 1
                 return
-            batch = self._batches.take()
+            batch = batches.take()
         batch[0].leads = batch
         batch[0].wake.release()

@@ -1,11 +1,14 @@
 """The one line that every task and interface goes through: probe, read, resample, infer, decode."""
 
-import os
+import ctypes
+import platform
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
 from typing import Any, Self, cast, overload
+
+from PIL import Image
 
 from ..frontend import image as coefficients
 from ..frontend.errors import ImageError
@@ -13,11 +16,14 @@ from ..frontend.image import Encoded, Header
 from ..frontend.spec import InputSpec
 from .bundle import Bundle
 from .device import Device
-from .errors import WrongTask
+from .errors import BackendFailed, WrongTask
+from .inputs import is_one_image, taken
 from .results import Classification, Detections, ModelInfo
 from .sources import Source, encoded
 from .view import View
 from .workers import Workers
+
+MAX_AHEAD_BYTES = 256 << 20  # of files that have been taken from an iterator, and wait for their turn
 
 
 class Stopwatch:
@@ -42,9 +48,9 @@ class Stopwatch:
 class Model:
     """A loaded model. Any number of threads may call it at once.
 
-    `classify` and `detect` take a path or the bytes of a file, or a list of them. One image raises its `ImageError`.
-    In a list, the error takes that image's place and the rest are answered. Their `_each` forms are lazy, so that
-    memory stays flat however many images there are, and their `start_` forms return at once.
+    `classify` and `detect` take a `Source`, or a list of them. One image raises its `ImageError`. In a list, the error
+    takes that image's place and the rest are answered. Their `_each` forms are lazy, so that memory stays flat however
+    many images there are, and their `start_` forms return as soon as they have taken the image.
     """
 
     front_end: Any = coefficients  # the benchmark's RGB twin brings its own
@@ -65,11 +71,12 @@ class Model:
             weights=manifest.weights,
             **device.info.model_dump(),
         )
+        self._closed = False
         self._owns_workers = workers is None
         self._workers = workers or Workers(depth=device.depth)
 
     @overload
-    def classify(self, images: Source, top_k: int = 5) -> Classification: ...
+    def classify(self, images: Source, top_k: int = 5) -> Classification: ...  # pyright: ignore[reportOverlappingOverload]
     @overload
     def classify(self, images: Iterable[Source], top_k: int = 5) -> list[Classification | ImageError]: ...
     def classify(
@@ -85,7 +92,7 @@ class Model:
         raise WrongTask(f"{self.name} detects objects and does not classify; use detect, or another model")
 
     @overload
-    def detect(self, images: Source, threshold: float = 0.5, masks: bool = False) -> Detections: ...
+    def detect(self, images: Source, threshold: float = 0.5, masks: bool = False) -> Detections: ...  # pyright: ignore[reportOverlappingOverload]
     @overload
     def detect(
         self, images: Iterable[Source], threshold: float = 0.5, masks: bool = False
@@ -119,9 +126,12 @@ class Model:
         self._workers.abandon(future)
 
     def close(self) -> None:
+        """Free the threads, the weights and the device, even while this object lives on."""
+        self._closed = True
         if self._owns_workers:
             self._workers.close()
         self.device.close()
+        _release_memory()
 
     def __enter__(self) -> Self:
         return self
@@ -139,18 +149,26 @@ class Model:
 
         `on_device` gets the file first. It gives None for one that the device cannot read.
         """
-        if not isinstance(image, str | os.PathLike | bytes | bytearray | memoryview):
-            raise TypeError(f"expected a path or the bytes of an image file, got {type(image).__name__}")
+        if self._closed:
+            raise BackendFailed(f"{self.name} is closed; load it again")
         watch = Stopwatch()
+        try:
+            source = taken(image)
+            if isinstance(source, Image.Image):
+                return self._start_decoded(source, answer, watch)
+        except ImageError as error:
+            return _failed(error)
 
         def job() -> T:
             watch.lap("queue")
-            data = encoded(image)
+            data = encoded(source)
             header = self.front_end.probe(data)
             spec = self.spec.fitted(header.width, header.height)
             watch.lap("probe")
-            if on_device and (found := on_device(data, header, watch)) is not None:
-                return found
+            if on_device and coefficients.reads_coefficients(header, spec):
+                found = on_device(data, header, watch)
+                if found is not None:
+                    return found
             with self._workers.reserve(coefficients.peak_memory(header, spec)) as shrink:
                 watch.lap("queue")
                 spectrum = self.front_end.read(data, header, spec, self._workers.share())
@@ -161,25 +179,62 @@ class Model:
 
         return self._workers.submit(job, watch.stop)
 
+    def _start_decoded[T](
+        self, image: Image.Image, answer: Callable[[Header, InputSpec, object, Stopwatch], T], watch: Stopwatch
+    ) -> Future[T]:
+        """The caller's thread copies the little that the crop needs."""
+        header, pixels = coefficients.read_decoded(image, self.spec)
+        watch.lap("read")
+
+        def job() -> T:
+            watch.lap("queue")
+            return answer(header, self.spec.fitted(header.width, header.height), pixels, watch)
+
+        return self._workers.submit(job, watch.stop)
+
     def _one_or_all[T](
         self, images: Source | Iterable[Source], start: Callable[[Source], Future[T]]
     ) -> T | list[T | ImageError]:
-        if isinstance(images, str | bytes | bytearray | memoryview) or not isinstance(images, Iterable):
+        if is_one_image(images):
             return start(cast(Source, images)).result()
-        return list(self._each(images, start))
+        return list(self._each(cast(Iterable[Source], images), start))
 
     def _each[T](self, images: Iterable[Source], start: Callable[[Source], Future[T]]) -> Iterator[T | ImageError]:
-        ahead: deque[Future[T]] = deque()
+        if is_one_image(images):
+            images = [cast(Source, images)]
+        reused = not isinstance(images, Collection)  # an iterator may put its next image where the last one was
+        ahead: deque[tuple[Future[T], int]] = deque()
+        held = 0
         try:
             for image in images:
-                ahead.append(start(image))
-                if len(ahead) > 2 * self._workers.size + 8:
-                    yield _outcome(ahead.popleft())
+                try:
+                    source = taken(image, reused)
+                    ahead.append(
+                        (start(source), len(source) if source is not image and isinstance(source, bytes) else 0)
+                    )
+                except ImageError as error:
+                    ahead.append((_failed(error), 0))
+                held += ahead[-1][1]
+                while len(ahead) > 2 * self._workers.size + 8 or held > MAX_AHEAD_BYTES:
+                    held -= ahead[0][1]
+                    yield _outcome(ahead.popleft()[0])
             while ahead:
-                yield _outcome(ahead.popleft())
+                yield _outcome(ahead.popleft()[0])
         finally:
-            for future in ahead:
+            for future, _ in ahead:
                 self.abandon(future)
+
+
+def _release_memory() -> None:
+    """glibc keeps what is freed."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _failed(error: ImageError) -> Future[Any]:
+    future: Future[Any] = Future()
+    future.set_exception(error)
+    return future
 
 
 def _outcome[T](future: Future[T]) -> T | ImageError:

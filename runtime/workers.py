@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from ..frontend import forks
 from .host import core_count
 
 MEMORY_BUDGET = 512 << 20
@@ -15,7 +16,12 @@ class Budget:
     """Memory for images that are being decoded. Several models may share one."""
 
     def __init__(self, size: int = MEMORY_BUDGET) -> None:
-        self.size = self._free = size
+        self.size = size
+        self.after_fork()
+        forks.register(self)
+
+    def after_fork(self) -> None:
+        self._free = self.size
         self._turn = threading.Lock()
         self._freed = threading.Condition()
 
@@ -47,6 +53,10 @@ class Workers:
         self.cores = cores or core_count()
         self.size = self.cores + depth
         self.reserve = (budget or Budget()).reserve
+        self.after_fork()
+        forks.register(self)
+
+    def after_fork(self) -> None:
         self._pool = ThreadPoolExecutor(self.size, "dcformer")
         self._jobs: dict[Future, Callable[[], None] | None] = {}
 

@@ -18,7 +18,6 @@ from dcformer.runtime.bundle import Bundle
 from dcformer.runtime.classifier import Classifier
 from dcformer.runtime.errors import BackendUnavailable, BadOption
 from dcformer.runtime.results import BackendInfo
-from dcformer.runtime.sources import images_under
 from dcformer.runtime.workers import Budget, Workers
 
 
@@ -99,12 +98,6 @@ def test_a_bad_image_fails_alone(model, images, tmp_path):
         model.classify(bad[0])
 
 
-def test_a_decoded_picture_is_refused_with_what_to_pass(model):
-    for picture in (dead_leaves(8, 8, 0), np.zeros((8, 8, 3), np.uint8)):
-        with pytest.raises(TypeError, match="a path or the bytes"):
-            model.classify(picture)
-
-
 def test_a_long_list_is_taken_as_it_is_answered(model, images):
     taken = []
     answers = model.classify_each(taken.append(n) or images[0] for n in range(100_000))
@@ -118,13 +111,6 @@ def test_a_backend_asked_for_by_name_never_falls_back(tiny_bundle):
         dcformer.load(tiny_bundle, backend="onnxruntime", precision="int4")
     with pytest.raises(BadOption, match="onnxruntime"):
         dcformer.load(tiny_bundle, backend="onyx")
-
-
-def test_a_folder_gives_its_images_in_order_and_no_litter(tmp_path):
-    for name in ("b/2.JPG", "b/._2.JPG", "a.png", "b/Thumbs.db", ".trash/3.jpg", "b/1.jpeg"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    assert [str(path.relative_to(tmp_path)) for path in images_under(tmp_path)] == ["a.png", "b/1.jpeg", "b/2.JPG"]
 
 
 def test_an_image_waits_until_its_memory_is_free():
