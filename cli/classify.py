@@ -34,6 +34,7 @@ def classify(
     with load(model, backend=backend, precision=precision) as classifier:
         for _ in printer.answers(printer.files(paths), lambda files: classifier.classify_each(files, top_k)):
             pass
+    printer.count_skipped()
     raise typer.Exit(int(printer.failed))
 
 

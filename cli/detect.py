@@ -58,6 +58,7 @@ def detect(
             except ImageError as error:  # a pipe, which gives its bytes once
                 complain(f"{path}: cannot draw it: {error}")
                 printer.failed = True
+    printer.count_skipped()
     raise typer.Exit(int(printer.failed))
 
 

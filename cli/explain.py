@@ -35,7 +35,9 @@ def explain(
     """Draw where a model looks in each image, beside where RGB Swin-T does."""
     printer = Printer(False, lambda _: ())
     found = (file for file in printer.files(paths) if file in paths or not file.name.endswith(SUFFIX))
-    if not (files := list(itertools.islice(found, MAX_IMAGES + 1))):
+    files = list(itertools.islice(found, MAX_IMAGES + 1))
+    printer.count_skipped()
+    if not files:
         raise typer.Exit(1)
     if len(files) > MAX_IMAGES:
         raise BadOption(f"one picture holds at most {MAX_IMAGES} images; name fewer")

@@ -1,6 +1,9 @@
 """What `classify` and `detect` share: from paths to answers, each printed as it comes."""
 
 import itertools
+import os
+import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -8,10 +11,11 @@ from typing import Annotated
 import typer
 
 from ..frontend.errors import ImageError
+from ..frontend.signatures import NAMES
 from ..frontend.text import printable
 from ..runtime.errors import UnreadableFile
 from ..runtime.results import Answer
-from ..runtime.sources import images_under
+from ..runtime.sources import Skipped, StablePath, images_under
 from ..server.scale.rows import row
 from .terminal import complain
 
@@ -25,22 +29,37 @@ class Printer[A: Answer]:
     def __init__(self, as_json: bool, lines: Callable[[A], Sequence[str]]) -> None:
         self._as_json = as_json
         self._lines = lines
+        self._skipped = Counter[Skipped]()
         self.failed = False
 
     def files(self, paths: Iterable[Path]) -> Iterator[Path]:
         """A folder that cannot be listed, or holds no image, is reported as a failure."""
         for path in paths:
-            try:
-                yield from _files_in(path) if path.is_dir() else [path]
-            except UnreadableFile as error:
-                self.report(path, error)
+            if not os.path.isdir(path):  # noqa: PTH112 (before 3.14, `Path`'s can raise)
+                yield path
+                continue
+            unlisted, images = self._skipped[Skipped.UNLISTED], images_under(path, self._skip)
+            if first := next(images, None):
+                yield from itertools.chain([first], images)
+            elif self._skipped[Skipped.UNLISTED] == unlisted:
+                self.report(path, UnreadableFile(f"the folder holds no {NAMES} file"))
+
+    def count_skipped(self) -> None:
+        if self._skipped:
+            reasons = ", ".join(f"{count:,} {reason}" for reason, count in self._skipped.most_common())
+            print(f"skipped {self._skipped.total():,}: {reasons}", file=sys.stderr)
+
+    def _skip(self, path: Path, reason: Skipped) -> None:
+        self._skipped[reason] += 1
+        if reason is Skipped.UNLISTED:
+            self.report(path, UnreadableFile("cannot list the folder"))
 
     def answers(
-        self, files: Iterable[Path], answer_each: Callable[[Iterable[Path]], Iterable[A | ImageError]]
+        self, files: Iterable[Path], answer_each: Callable[[Iterable[str]], Iterable[A | ImageError]]
     ) -> Iterator[tuple[Path, A]]:
         """Reports every file, and gives those that were answered."""
         sent, named = itertools.tee(files)
-        for outcome, path in zip(answer_each(sent), named, strict=True):
+        for outcome, path in zip(answer_each(map(StablePath, sent)), named, strict=True):
             self.report(path, outcome)
             if not isinstance(outcome, ImageError):
                 yield path, outcome
@@ -53,11 +72,3 @@ class Printer[A: Answer]:
             complain(f"{path}: {outcome}")
         else:
             print(printable(str(path)), *(f"  {printable(line)}" for line in self._lines(outcome)), sep="\n")
-
-
-def _files_in(folder: Path) -> Iterator[Path]:
-    images = images_under(folder)
-    first = next(images, None)
-    if first is None:
-        raise UnreadableFile("the folder holds no JPEG, PNG, WebP or HEIC file; name other files one by one")
-    return itertools.chain([first], images)

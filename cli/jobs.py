@@ -48,12 +48,13 @@ def run_job(
     printer = Printer(False, lambda _: ())
     earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so the rows in hand are stored
     try:
-        rows, errors = run(job, printer.files(paths), out, kind, ray, Share(cpus, gpus), _progress)
+        rows, errors = run(job, paths, printer.files, out, kind, ray, Share(cpus, gpus), _progress)
     except (KeyboardInterrupt, SystemExit):
         complain("stopped; the same command resumes the job")
         raise
     finally:
         signal.signal(signal.SIGTERM, earlier)
+    printer.count_skipped()
     print(f"{printable(str(out))}: {rows:,} rows, {errors:,} of them errors", file=sys.stderr)
     raise typer.Exit(int(printer.failed or errors > 0))
 

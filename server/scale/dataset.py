@@ -64,7 +64,7 @@ def rows(job: Job, paths: Sequence[str], share: Share) -> Iterator[str]:
 
 
 def checked(path: bytes, text: str) -> str:
-    """A node that lacks a mount must not turn good files into error rows, which no later run would try again."""
+    """A node that lacks a mount must not turn good files into error rows."""
     if not path:
         raise CannotScale(text)
     if f'"code": "{UnreadableFile.code}"' in text and os.access(path, os.R_OK):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ... import load
+from ...runtime.sources import StablePath
 from .rows import row, stored_path
 
 if TYPE_CHECKING:  # the command line imports this module before it prints its help
@@ -27,4 +28,4 @@ class Job:
     def rows(self, model: "Model", paths: Iterable[str]) -> Iterator[str]:
         sent, named = itertools.tee(paths)
         each = model.classify_each if self.task == "classify" else model.detect_each
-        return map(row, map(stored_path, named), each(sent, **self.options))
+        return map(row, map(stored_path, named), each(map(StablePath, sent), **self.options))

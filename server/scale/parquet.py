@@ -21,8 +21,16 @@ def encode(lines: list[str], task: Task) -> bytes:
     text, number = pa.string(), pa.int32()
     image = [("path", text), ("model", text), ("width", number), ("height", number)]
     schema = pa.schema([*image, _ANSWERS[task], ("error", text), ("code", text)])
-    file = pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist([json.loads(line) for line in lines], schema), file)
+    return _file(pa.Table.from_pylist([json.loads(line) for line in lines], schema))
+
+
+def filtered(file: Path, kept: list[bool]) -> bytes:
+    with file.open("rb") as opened:
+        return _file(pq.ParquetFile(opened).read().filter(kept))
+
+
+def _file(table: pa.Table) -> bytes:
+    pq.write_table(table, file := pa.BufferOutputStream())
     return file.getvalue().to_pybytes()
 
 

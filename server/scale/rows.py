@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from typing import Literal
 
 from ...frontend.errors import ImageError
@@ -18,4 +19,11 @@ def row(path: str, outcome: Answer | ImageError) -> str:
 
 def stored_path(path: str) -> str:
     """Parquet holds only UTF-8, so other bytes of a name become `\\xNN`."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
+
+
+def real_path(stored: str) -> str:
+    """The inverse of `stored_path`."""
+    return os.fsdecode(
+        re.sub(rb"\\x([89a-f][0-9a-f])", lambda match: bytes.fromhex(match[1].decode()), stored.encode())
+    )

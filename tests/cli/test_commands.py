@@ -42,7 +42,7 @@ def test_classify_answers_in_order_and_a_bad_file_fails_alone(tiny_bundle, tmp_p
         (tmp_path / "in" / name).write_bytes(content)
     ended = classify(tiny_bundle, "--json", "--top-k", 2, *(tmp_path / name for name in ("nothing", "in", "lost.jpg")))
     lines = [json.loads(line) for line in ended.stdout.splitlines()]
-    assert (ended.returncode, ended.stderr) == (1, "")
+    assert (ended.returncode, ended.stderr) == (1, "skipped 2: 1 hidden, 1 not an image\n")
     assert [(os.path.relpath(line.pop("path"), tmp_path), line.get("code")) for line in lines] == [
         ("nothing", "unreadable_file"),
         ("in/a.jpg", None),

@@ -38,7 +38,7 @@ def check_rows(rows, photos, bundle):
 
 
 class Gate:
-    """Puts a pipe in a file's place, so that a job stops there however fast the machine is."""
+    """Puts a pipe in a file's place, so that a job stops there however fast the machine is. The job must name it."""
 
     def __init__(self, file):
         self._file, self._aside = file, file.with_name(f".{file.name}")

@@ -13,6 +13,9 @@ from typer.testing import CliRunner
 
 from dcformer.cli.main import app
 from dcformer.frontend.errors import DCFormerError
+from dcformer.runtime.bundle import Bundle
+from dcformer.server.scale.job import Job
+from dcformer.server.scale.parts import open_parts
 
 
 @pytest.fixture
@@ -27,7 +30,8 @@ def classify(tiny_bundle, tmp_path):
 def test_a_killed_job_resumes_and_a_second_one_must_wait(classify, tiny_bundle, tmp_path):
     photos, out = write_photos(tmp_path / "photos", 120), tmp_path / "out"
     first, second = Gate(photos / "0010.jpg"), Gate(photos / "0110.jpg")
-    command = "classify", photos, "--model", tiny_bundle, "--backend", "onnxruntime", "--out", out
+    files = sorted(photos.glob("[!.]*"))
+    command = "classify", *files, "--model", tiny_bundle, "--backend", "onnxruntime", "--out", out
     with subprocess.Popen([*DCFORMER, *map(str, command)], env=environment()) as job:
         try:
             with first.holding_a_reader():
@@ -59,7 +63,71 @@ def test_a_file_has_one_row_however_it_is_named_and_new_files_are_added(classify
         assert "6 rows, 2 of them errors" in classify("../photos", "./0001.jpg", "--format", kind).output
     rows = read_rows(out) if kind == "jsonl" else pq.read_table(out).to_pylist()
     names = ["0000.jpg", "0001.jpg", "caf\\xe9\n\u2028.jpg", "cut.jpg", "empty.jpg", "new.jpg"]
-    assert [row["path"] for row in rows] == [str(photos / name) for name in names]
+    assert sorted(row["path"] for row in rows) == [str(photos / name) for name in names]
+
+
+def stored(out):
+    return pq.read_table(out).to_pylist() if any(out.glob("*.parquet")) else read_rows(out)
+
+
+def as_the_first_release_left_it(out, **changes):
+    record = json.loads((out / "_job.json").read_text())
+    times = (record.pop("began"),) * 2
+    (out / "_job.json").write_text(json.dumps(record | changes))
+    os.utime(out / "_job.json", ns=times)
+    for stamps in out.glob("*.stamps"):
+        stamps.unlink()
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet"])
+@pytest.mark.parametrize("released", [False, True], ids=["new", "released"])
+def test_a_rerun_leaves_the_current_row_of_each_file(classify, tiny_bundle, tmp_path, monkeypatch, kind, released):
+    photos, out = write_photos(tmp_path / "photos", 4), tmp_path / "out"
+    for name in "0000.jpg", "0001.jpg":  # to one size, by bytes after the end
+        os.truncate(photos / name, 50_000)
+    classify(photos, "--format", kind)
+    if released:
+        as_the_first_release_left_it(out)
+    before = (photos / "0000.jpg").stat()
+    (photos / "0000.jpg").write_bytes((photos / "0001.jpg").read_bytes())
+    os.utime(photos / "0000.jpg", ns=(before.st_atime_ns, before.st_mtime_ns))
+    (photos / "0002.jpg").unlink()
+    (photos / "cut.jpg").write_bytes(jpeg(7))
+    assert "5 rows, 1 of them errors" in classify(photos, "--format", kind).output
+    check_rows([{key: value for key, value in row.items() if value} for row in stored(out)], photos, tiny_bundle)
+    assert [row["path"][-8:] for row in stored(out)[:2]] == ["0001.jpg", "0003.jpg"]  # these were not answered again
+    (photos / "empty.jpg").unlink()
+    monkeypatch.setattr(Job, "load", lambda _: pytest.fail("every row is current"))
+    assert classify(photos, "--format", kind).exit_code == 0
+    assert len(stored(out)) == 4
+
+
+def test_an_outage_spoils_no_row_for_good(classify, tiny_bundle, tmp_path, monkeypatch):
+    photos, out, away = write_photos(tmp_path / "photos", 3), tmp_path / "out", tmp_path / "away"
+    load = Job.load
+    with monkeypatch.context() as patch:
+        patch.setattr(Job, "load", lambda job: photos.rename(away) and load(job))
+        assert "5 rows, 5 of them errors" in classify(photos).output
+    away.rename(photos)
+    assert "5 rows, 2 of them errors" in classify(photos).output
+    photos.rename(away)
+    assert "6 rows, 3 of them errors" in classify(photos).output  # one for the missing path
+    photos.mkdir()
+    assert "6 rows" in classify(photos).output  # as a mount point without its disk
+    away.rename(photos)
+    classify(photos)
+    check_rows(read_rows(out), photos, tiny_bundle)
+
+
+def test_a_job_outlives_the_rebuild_of_a_preset_but_not_of_a_bundle(classify, tiny_bundle, tmp_path):
+    photos, out = write_photos(tmp_path / "photos", 1), tmp_path / "out"
+    classify(photos)
+    as_the_first_release_left_it(out, manifest="of an earlier build")
+    with pytest.raises(DCFormerError, match="manifest is 'of an earlier build'"):
+        classify(photos)
+    preset = Job("classify", {"top_k": 5}, None, "auto", None)
+    with open_parts(out, "jsonl", preset, Bundle.open(tiny_bundle)) as parts:
+        assert len(parts.prune({}, lambda _: False)) == 3
 
 
 def test_rows_of_different_jobs_never_mix(classify, tmp_path):

@@ -114,7 +114,8 @@ def test_a_replica_is_the_whole_service(cluster, tiny_bundle):
 def test_a_job_outlives_its_workers_and_resumes_after_an_interrupt(cluster, tiny_bundle, tmp_path):
     photos, out = write_photos(tmp_path / "photos", 200), tmp_path / "out"
     first, second = Gate(photos / "0050.jpg"), Gate(photos / "0150.jpg")
-    command = "classify", photos, "--model", tiny_bundle, "--out", out, "--ray", cluster.address, "--ray-cpus", 1.5
+    options = "--model", tiny_bundle, "--out", out, "--ray", cluster.address, "--ray-cpus", 1.5
+    command = "classify", *sorted(photos.glob("[!.]*")), *options
     log, words = tmp_path / "log", [*DCFORMER, *map(str, command)]
     with log.open("w") as stderr, subprocess.Popen(words, env=environment(**JOINING), stderr=stderr) as job:
         try:
