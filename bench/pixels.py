@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from PIL import Image, ImageOps
 
 from ..frontend.errors import CorruptImage
+from ..frontend.rgb import to_rgb
 
-FORMATS = ("JPEG", "PNG", "WEBP")
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 
 
 @contextlib.contextmanager
@@ -41,9 +42,7 @@ def decoded(picture: Image.Image, at_least: int | None = None) -> Image.Image:
         if at_least:
             picture.draft("RGB", (at_least, at_least))
         ImageOps.exif_transpose(picture, in_place=True)
-        if picture.mode == "I;16":  # `convert` would clip it
-            picture = picture.point(lambda value: value / 257)
-        return picture if picture.mode == "RGB" else picture.convert("RGB")
+        return to_rgb(picture)
 
 
 def full_decode(data: bytes) -> Image.Image:

@@ -9,7 +9,7 @@ import typer
 from ..frontend.errors import ImageError
 from ..frontend.text import printable
 from ..runtime.errors import BadOption
-from .export import ArchitectureOption, LabelsOption, MeanOption, SizeOption, StdOption
+from .export import ArchitectureOption, FitOption, LabelsOption, MeanOption, MultiLabelOption, SizeOption, StdOption
 from .files import PathsArgument, Printer
 
 MAX_IMAGES = 16
@@ -31,6 +31,8 @@ def explain(
     size: SizeOption = None,
     mean: MeanOption = None,
     std: StdOption = None,
+    fit: FitOption = None,
+    multi_label: MultiLabelOption = False,
 ) -> None:
     """Draw where a model looks in each image, beside where RGB Swin-T does."""
     printer = Printer(False, lambda _: ())
@@ -46,7 +48,8 @@ def explain(
     from ..models.checkpoints import Hints
     from ..pictures.attention import Explainer, draw_attention
 
-    explainer, rows = Explainer(model, Hints(labels, architecture, size, mean, std), plain), []
+    hints = Hints(labels, architecture, size, mean, std, fit=fit, multi_label=multi_label)
+    explainer, rows = Explainer(model, hints, plain), []
     for file in files:
         try:
             rows.append(explainer.explain(file))

@@ -31,9 +31,11 @@ def is_transposed(orientation: int) -> bool:
     return orientation >= 5
 
 
-def resized_side(side: int, short: int, spec: InputSpec) -> int:
-    """After torchvision's `Resize`, of a picture whose shorter side is `short`."""
-    return spec.resize if spec.stretch else int(spec.resize * side / short)
+def resized_side(side: int, size: tuple[int, int], spec: InputSpec) -> int:
+    """After torchvision's `Resize` of a picture of that `size`, or for padding timm's `ResizeKeepRatio`."""
+    if spec.pad:
+        return max(round(side / (max(size) / spec.resize)), 1)
+    return spec.resize if spec.stretch else int(spec.resize * side / min(size))
 
 
 def find_crop(height: int, width: int, orientation: int, spec: InputSpec) -> Crop:
@@ -44,7 +46,7 @@ def find_crop(height: int, width: int, orientation: int, spec: InputSpec) -> Cro
     for size, blocks, backwards in zip((height, width), grid, _BACKWARDS.get(orientation, (False, False)), strict=True):
         start, stop = 0.0, float(size)
         if spec.crop:  # torchvision's `Resize` and `CenterCrop`
-            resized = resized_side(size, min(height, width), spec)
+            resized = resized_side(size, (height, width), spec)
             offset = round((resized - spec.crop) / 2)
             if backwards:
                 offset = resized - spec.crop - offset

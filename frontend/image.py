@@ -17,7 +17,7 @@ from .errors import CorruptImage, EmptyImage, ImageTooLarge
 from .geometry import find_crop, is_transposed
 from .limits import MAX_BYTES, check_pixels
 from .markers import Segments
-from .pixels import LONGEST_EXACT, Pixels, is_exact, read_pixels, resample_pixels, take_pixels
+from .pixels import LONGEST_EXACT, Pixels, read_pixels, resample_pixels, take_pixels
 from .resampler import resample_band
 from .signatures import identify
 from .spec import InputSpec, Scale, low_square
@@ -75,7 +75,7 @@ def reads_coefficients(header: Header, spec: InputSpec) -> bool:
 
 def _needs_pixels(header: Header, spec: InputSpec) -> bool:
     resize = spec.resize if spec.crop else min(spec.resize, _USUAL_RESIZE)
-    return min(header.width, header.height) * _USUAL_RESIZE < _SMALLEST_SIDE * resize or is_exact(spec)
+    return min(header.width, header.height) * _USUAL_RESIZE < _SMALLEST_SIDE * resize or spec.exact
 
 
 def peak_memory(header: Header, spec: InputSpec) -> int:
@@ -84,7 +84,7 @@ def peak_memory(header: Header, spec: InputSpec) -> int:
     memory = header.memory
     if _needs_pixels(header, spec):  # the whole picture, a turned copy, and both passes of an exact resize
         short, long = sorted((header.width, header.height))
-        resized = spec.resize * (long + spec.resize * min(long // short + 1, LONGEST_EXACT)) * is_exact(spec)
+        resized = spec.resize * (long + spec.resize * min(long // short + 1, LONGEST_EXACT)) * spec.exact
         memory += 18 * short * long + 4 * resized
     if spec.crop and samples <= _USUAL_SAMPLES:
         return memory

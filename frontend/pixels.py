@@ -30,24 +30,16 @@ def read_pixels(data: memoryview, kind: str, outline: Outline, spec: InputSpec, 
     crop = find_crop(*outline, spec)
     with translated_errors(kind):
         image, shrink = open_image(data, kind), _reduction(crop)
-        if (
-            draft
-            and not is_exact(spec)
-            and (drafted := image.draft(None, (image.width // shrink, image.height // shrink)))
-        ):
+        if draft and not spec.exact and (drafted := image.draft(None, (image.width // shrink, image.height // shrink))):
             crop = _reduced(crop, 0, 0, round(outline.width / drafted[1][2]))
         image.load()
         return take_pixels(image, crop, spec)
 
 
-def is_exact(spec: InputSpec) -> bool:
-    return getattr(spec, "exact", False)
-
-
 def take_pixels(image: Image.Image, crop: Crop, spec: InputSpec) -> Pixels:
     """A copy of what the crop needs of a decoded image."""
     picture, rows, columns = to_rgb(image), crop.rows, crop.columns
-    if is_exact(spec) and max(picture.size) <= LONGEST_EXACT * min(picture.size):
+    if spec.exact and (spec.pad or spec.stretch or max(picture.size) <= LONGEST_EXACT * min(picture.size)):
         return _resized_then_cropped(upright(picture, crop), spec)
     shrink = _reduction(crop)
     picture = picture.reduce(shrink, (columns.first, rows.first, columns.end, rows.end))
@@ -67,14 +59,17 @@ def upright(picture: Image.Image, crop: Crop) -> Image.Image:
 
 
 def _resized_then_cropped(picture: Image.Image, spec: InputSpec) -> Pixels:
-    """torchvision's `Resize` and `CenterCrop`, to the bit. The latter pads with black."""
+    """torchvision's `Resize` and `CenterCrop`, to the bit. The latter pads with black, and `pad` with the mean."""
     if spec.crop:
-        width, height = (resized_side(side, min(picture.size), spec) for side in picture.size)
+        width, height = (resized_side(side, picture.size, spec) for side in picture.size)
         left, top = (
             round((side - spec.crop) / 2) if side > spec.crop else -((spec.crop - side) // 2)
             for side in (width, height)
         )
-        picture = picture.resize((width, height), _filter(spec)).crop((left, top, left + spec.crop, top + spec.crop))
+        resized = (picture.convert("L") if spec.grey else picture).resize((width, height), _filter(spec))
+        fill = tuple(round(255 * value) for value in spec.mean) if spec.pad else 0
+        picture = Image.new("RGB", (spec.crop, spec.crop), fill)
+        picture.paste(resized, (-left, -top))
     else:
         samples = max(scale.samples for scale in spec.scales)
         picture = picture.resize((spec.shape[1] * samples, spec.shape[0] * samples), _filter(spec))
@@ -101,7 +96,8 @@ def _reduced(crop: Crop, top: int, left: int, factor: int) -> Crop:
 
 def resample_pixels(pixels: Pixels, spec: InputSpec) -> np.ndarray:
     rows, columns, transposed, _ = pixels.crop
-    box = (columns.start, rows.start, columns.stop, rows.stop)
+    right, bottom = pixels.picture.size  # a padded crop of a very long strip reaches past the picture
+    box = (max(columns.start, 0), max(rows.start, 0), min(columns.stop, right), min(rows.stop, bottom))
     grids = []
     for scale in spec.scales:
         (height, width), side = scale.grid, scale.samples

@@ -107,7 +107,6 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._unset_keepalive_if_required()  # after a reset, uvicorn leaves the timer to hold the connection
         if self._running:  # uvicorn tells only the newest of pipelined requests
             self._running.disconnected = True
             self._running.message_event.set()

@@ -30,7 +30,13 @@ BANDS = 8 * packet.MAX_BAND
 
 def fits_resampler(spec: InputSpec) -> bool:
     scale = spec.scales[0]
-    return bool(spec.crop) and len(spec.scales) == 1 and scale.grid[0] == scale.grid[1] and TILE % scale.samples == 0
+    return (
+        bool(spec.crop)
+        and not spec.exact
+        and len(spec.scales) == 1
+        and scale.grid[0] == scale.grid[1]
+        and TILE % scale.samples == 0
+    )
 
 
 def in_batches(packets: Sequence[Packet]) -> Iterator[tuple[slice, np.ndarray]]:

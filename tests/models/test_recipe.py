@@ -46,7 +46,7 @@ def assert_answers_as(found, network, transform, photo, mode="RGB"):
     model = found.model.exactly_fed()
     torch.testing.assert_close(found.original.on_picture(Image.open(photo)), expected)
     logits = model(torch.from_numpy(served(photo, model.spec))[None])[0]
-    torch.testing.assert_close(logits, expected, atol=2e-4 if mode == "RGB" else 5e-3, rtol=0)
+    torch.testing.assert_close(logits, expected, atol=2e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -68,6 +68,8 @@ def assert_answers_as(found, network, transform, photo, mode="RGB"):
         (RESNET, {}, {"input_size": [3, 96, 96]}, {"input_size": 96}),
         (RESNET, {}, {"input_size": 96}, {"input_size": 96}),
         (SWIN, {}, {"crop_pct": 1.15}, {"crop_pct": 1.15}),
+        (SWIN, {}, {"crop_mode": "border"}, {"crop_mode": "border"}),
+        (RESNET, {}, {"crop_mode": "border", "crop_pct": 1.1}, {"crop_mode": "border", "crop_pct": 1.1}),
         (SWIN, {}, {"crop_mode": "squash"}, {"crop_mode": "squash"}),
         (SWIN, {}, {"interpolation": "lanczos"}, {"interpolation": "lanczos"}),
     ],

@@ -79,7 +79,7 @@ def test_a_broken_device_fails_requests_and_health_checks(tiny_options, tmp_path
         replies = [service.classify(jpeg()), service.batch([jpeg()] * 3)]
         for path in ("/healthz", "/readyz"):
             with service.connect() as connection:  # with several processes, another one takes this
-                connection.sendall(f"GET {path} HTTP/1.1\r\n\r\n".encode())
+                connection.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
                 replies.append(read_reply(connection))
         for reply in replies:
             assert (reply.status_code, reply.json()["code"]) == (503, "backend_failed")

@@ -49,7 +49,7 @@ def test_a_held_refusal_leaves_its_connection_usable(faulty):
             accepted = begin(faulty, stack, jpeg(), 8, "/detect")
             wait_until(lambda: faulty.metric("queue_depth") == 8)
             connection = stack.enter_context(faulty.connect())
-            head = b"POST %s HTTP/1.1\r\nContent-Length: %d\r\n\r\n"
+            head = b"POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
 
             def send(path, body):
                 connection.sendall(head % (path, len(body)) + body)

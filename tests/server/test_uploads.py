@@ -84,7 +84,9 @@ def test_an_offer_of_http_2_does_not_lose_the_body(service):
             assert read_reply(connection).json() == service.classify(jpeg()).json()
 
 
-@pytest.mark.parametrize("sent", [b"hello\r\n\r\n", b"GET /models HTTP/1.1\r\nCookie: " + b"x" * 66_000])
+@pytest.mark.parametrize(
+    "sent", [b"hello\r\n\r\n", b"GET /models HTTP/1.1\r\nHost: localhost\r\nCookie: " + b"x" * 66_000]
+)
 def test_what_is_not_a_request_gets_an_error_too(service, sent):
     with service.connect() as connection:
         connection.sendall(sent)
@@ -142,14 +144,14 @@ def test_bytes_in_flight_are_bounded_and_given_back(service):
         # One that is turned away halfway can send the rest, and then use its connection again.
         latecomer.sendall(bytes(1000))
         assert read_reply(latecomer).status_code == 503
-        latecomer.sendall(bytes(MIB - 1000) + b"GET /readyz HTTP/1.1\r\n\r\n")
+        latecomer.sendall(bytes(MIB - 1000) + b"GET /readyz HTTP/1.1\r\nHost: localhost\r\n\r\n")
         assert read_reply(latecomer).status_code == 200
     wait_until(lambda: service.metric("upload_bytes") == 0, 8)
     assert service.classify(image).status_code == 200
 
 
 def test_a_client_that_never_reads_is_not_read_from_either(service):
-    requests = b"GET /openapi.json HTTP/1.1\r\n\r\n" * 30_000
+    requests = b"GET /openapi.json HTTP/1.1\r\nHost: localhost\r\n\r\n" * 30_000
     with service.connect() as connection, pytest.raises(TimeoutError):
         connection.settimeout(1)
         for _ in range(64):  # the kernel's buffers take a few of these megabytes

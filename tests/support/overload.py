@@ -21,7 +21,7 @@ WARM_UP = 1.5  # seconds
 
 
 def uploads(path, images):
-    head = b"POST %s HTTP/1.1\r\nContent-Length: %d\r\n\r\n"
+    head = b"POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
     return itertools.cycle([head % (path, len(image)) + image for image in images])
 
 
@@ -42,7 +42,7 @@ async def measure(port, images, clients, detecting, seconds, heed):
                 told = heed and re.search(rb"retry-after: (\d+)", head)
                 await asyncio.sleep(int(told[1]) if told else pause)
 
-    everyone = [client("/readyz", itertools.repeat(b"GET /readyz HTTP/1.1\r\n\r\n"), 0.2)]
+    everyone = [client("/readyz", itertools.repeat(b"GET /readyz HTTP/1.1\r\nHost: localhost\r\n\r\n"), 0.2)]
     for route, count in ("/classify", clients), ("/detect", detecting):
         requests = uploads(route.encode(), images)
         everyone += [client(route, requests) for _ in range(count)]
