@@ -73,7 +73,7 @@ def test_masks_lie_in_the_pixels_of_a_large_photo_on_its_side(rcnn_run):
     for category, channel in (DISC, 0), (WEDGE, 2):
         mask = to_pixels(next(each for each in found if each.index == category).mask.model_dump()) > 0
         truth = np.asarray(picture)[..., channel] > 160
-        assert (mask & truth).sum() / (mask | truth).sum() > 0.5
+        assert (mask & truth).sum() / (mask | truth).sum() > 0.7
 
 
 def test_tensorrt_builds_the_trunk(rcnn_run, tmp_path, monkeypatch):

@@ -66,6 +66,7 @@ def reduced(data, cascade=False, **changes):
 
 
 def learn_shapes(data, run):
+    """120 steps. After 70, the wedge's mask overlapped it by anything from 0.5 to 0.9, as rounding fell."""
     heads = {"width": 32, "hidden": 128, "convolutions": 1, "proposals": 100}
     with patch.dict(RECIPES, overfit=replace(RECIPES["overfit"], regions=32, heads=heads)):
-        train(reduced(data, cascade=True, epochs=35, lr=3e-3), run)
+        train(reduced(data, cascade=True, epochs=60, lr=2e-3), run)
