@@ -1,6 +1,7 @@
 """A folder with one subfolder for each class."""
 
 import importlib.util
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -15,9 +16,9 @@ def images_in(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise BadData(f"expected a folder of images, got {str(folder)!r}")
     linked = [path for path in folder.iterdir() if path.is_symlink() and path.is_dir() and path.name[0] != "."]
-    files = sorted(file for root in (folder, *linked) for file in images_under(root))
+    files = sorted({file for root in (folder, *linked) for file in images_under(root)})
     if not files:
-        raise BadData(f"{folder} holds no JPEG, PNG, WebP or HEIC file")
+        raise BadData(f"{folder} holds no JPEG or other image")
     return files
 
 
@@ -36,6 +37,7 @@ def true_classes(folder: Path, files: Iterable[Path], labels: Sequence[str]) -> 
 
     def matches(name: str) -> list[int]:
         numbered = [int(name)] if name.isdecimal() and int(name) < len(labels) else []
+        name = unicodedata.normalize("NFC", name) if name not in exact else name  # as training names its classes
         return exact.get(name) or loose.get(loosely(name)) or synsets.get(name) or numbered
 
     found = {name: matches(name) for name in dict.fromkeys(names.values())}

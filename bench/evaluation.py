@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from ..frontend.errors import ImageError
 from ..runtime.model import Model
 from ..runtime.results import ModelInfo
+from ..training.mistakes import Outcome, Review, as_text, review
 from .errors import BadData
 from .quality import Accuracy, Answer, Skipped, share_sent_on
 
@@ -21,24 +22,28 @@ class ClassAccuracy(BaseModel):
     top5: float
 
 
-class Evaluation(Accuracy):
+class Evaluation(Review, Accuracy):
     format_version: int = 1
     model: ModelInfo
     images: int  # those that were answered; the figures are over them
+    trained_on: int  # further images, which were left out since the model was trained on them
     sent_on: float
     classes: list[ClassAccuracy]
     skipped: list[Skipped]
 
 
-def evaluate(model: Model, truths: Mapping[Path, int], show: Callable[[str, float], None]) -> Evaluation:
+def evaluate(
+    model: Model, truths: Mapping[Path, int], show: Callable[[str, float], None], trained_on: int = 0
+) -> Evaluation:
     by_class: defaultdict[int, list[Answer]] = defaultdict(list)
-    skipped = []
+    skipped, outcomes = [], []
     for done, (outcome, file) in enumerate(zip(model.classify_each(truths), truths, strict=True)):
         show(f"classifying {len(truths)} images", done / len(truths))
         if isinstance(outcome, ImageError):
-            skipped.append(Skipped(path=str(file), error=str(outcome)))
+            skipped.append(Skipped(path=as_text(file), error=str(outcome)))
         else:
-            by_class[truths[file]].append(Answer.of(outcome))
+            by_class[truths[file]].append(answer := Answer.of(outcome))
+            outcomes.append(Outcome(file, truths[file], answer.classes[0], answer.score))
     if not by_class:
         raise BadData(f"none of the {len(skipped)} images could be read; {skipped[0].path}: {skipped[0].error}")
 
@@ -50,7 +55,9 @@ def evaluate(model: Model, truths: Mapping[Path, int], show: Callable[[str, floa
     overall = Accuracy.of(answers, [index for index, group in by_class.items() for _ in group])
     return Evaluation(
         **overall.model_dump(),
+        **dict(review(model.labels, outcomes)),
         model=model.info,
+        trained_on=trained_on,
         images=len(answers),
         sent_on=share_sent_on(answers),
         classes=[of_class(index, by_class[index]) for index in sorted(by_class)],

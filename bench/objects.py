@@ -6,31 +6,33 @@ from typing import Any
 
 import numpy as np
 from pycocotools import mask as coco_mask
-from pydantic import BaseModel
 
 from ..frontend.errors import ImageError
 from ..runtime.model import Model
 from ..runtime.names import loosely
 from ..runtime.results import Detection, Detections, ModelInfo
 from ..training.detection.coco import Split
+from ..training.detection.matching import review_objects
 from ..training.detection.scores import Result, average_precision, coco_box, coco_results
+from ..training.mistakes import Review, as_text
 from .errors import BadData
 
 SURE, FOUND, OVERLAP = 0.7, 0.5, 0.5  # scores, and the least intersection over union
 
 
-class DetectionEvaluation(BaseModel):
+class DetectionEvaluation(Review):
     format_version: int = 1
     model: ModelInfo
     annotations: str
     images: int
+    trained_on: int  # further images, which were left out since the model was trained on them
     precision: dict[str, dict[str, float]]  # by "box" and "mask", then by COCO's name for each figure
     unknown: list[str]  # categories with objects that the model has no label for; each counts with an AP of 0
     skipped: list[str]  # each image that was left out, and why
 
 
 def evaluate(
-    model: Model, split: Split, show: Callable[[str, float], None]
+    model: Model, split: Split, show: Callable[[str, float], None], trained_on: int = 0
 ) -> tuple[DetectionEvaluation, list[Result]]:
     """The figures, and the entries of COCO's results file."""
     present = {split.categories[each.category] for picture in split.pictures for each in picture.instances}
@@ -49,11 +51,14 @@ def evaluate(
             results += coco_results(split, picture, outcome.detections)
     if not read:
         raise BadData(f"none of the {len(skipped)} images could be read, such as {skipped[0]}")
+    split = replace(split, pictures=read)
     evaluation = DetectionEvaluation(
+        **dict(review_objects(split, results)),
+        trained_on=trained_on,
         model=model.info,
-        annotations=str(split.file),
+        annotations=as_text(split.file),
         images=len(read),
-        precision=average_precision(replace(split, pictures=read), results, masks),
+        precision=average_precision(split, results, masks),
         unknown=unknown,
         skipped=skipped,
     )

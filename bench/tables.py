@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from ..frontend.text import printable
 from ..training.detection.scores import FIGURES
+from ..training.mistakes import LISTED
 from .evaluation import Evaluation
 from .objects import DetectionEvaluation
 from .quality import Skipped
 from .report import Race, Report, Row
 from .turns import Speed
 
-LISTED = 20  # the JSON has them all
+MATRIX_CLASSES = 12  # so that it fits a terminal
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,30 @@ def _skipped(files: Sequence[Skipped]) -> Iterator[Table]:
         yield Table(f"Left out of every figure: {len(files)}", ["file", "why"], rows, 2)
 
 
+def _review(result: Evaluation | DetectionEvaluation) -> Iterator[Table | str]:
+    names, counts = result.confusion.matrix(MATRIX_CLASSES)
+    if names:
+        yield Table(
+            "Confusion matrix: a row for each true class, and a column for each answer",
+            ["", *(f"({number})" for number in range(1, len(names) + 1))],
+            [[f"({n}) {name}", *map(str, row)] for n, (name, row) in enumerate(zip(names, counts, strict=True), 1)],
+        )
+    if mistakes := result.mistakes:
+        yield Table(
+            f"Mistakes, the surest first: {len(mistakes)}" + ("; --json has them all" if mistakes[LISTED:] else ""),
+            ["file", "truth", "answer", "score"],
+            [(each.path, each.truth, each.answer, _figure(each.score, ".2f")) for each in mistakes[:LISTED]],
+            3,
+        )
+    if result.trained_on:
+        yield f"Left out, since the model was trained on them: {result.trained_on} images. --all scores them too."
+
+
 def of_evaluation(result: Evaluation) -> Iterator[Table | str]:
     """The totals come last, where a terminal still shows them after a thousand classes."""
     rows = [(str(c.index), c.label, str(c.images), f"{c.top1:.1%}", f"{c.top5:.1%}") for c in result.classes]
     yield Table("By class", ["index", "label", "images", "top-1", "top-5"], rows, 2)
+    yield from _review(result)
     yield from _skipped(result.skipped)
     shares = (f"{share:.1%}" for share in (result.top1, result.top5, result.calibration_error, result.sent_on))
     yield Table(
@@ -50,6 +71,7 @@ def of_evaluation(result: Evaluation) -> Iterator[Table | str]:
 
 
 def of_detection(result: DetectionEvaluation) -> Iterator[Table | str]:
+    yield from _review(result)
     if result.skipped:
         yield Table(f"Left out of every figure: {len(result.skipped)}", ["file"], [[why] for why in result.skipped])
     if result.unknown:

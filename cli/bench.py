@@ -36,33 +36,45 @@ def evaluate(
     results: Annotated[
         Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write a detector's COCO results JSON.")
     ] = None,
+    confusion: Annotated[
+        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also draw the confusion matrix as a PNG.")
+    ] = None,
+    every: Annotated[bool, typer.Option("--all", help="Also score the images that the model was trained on.")] = False,
     as_json: JsonOption = False,
     backend: BackendOption = "auto",
     precision: PrecisionOption = None,
 ) -> None:
-    """Measure a classifier's accuracy, or a detector's AP. A broken image is named, and stops nothing."""
-    from ..bench import classes, evaluation, objects, tables
+    """Measure a classifier's accuracy, or a detector's AP, and list its mistakes. A broken image stops nothing."""
+    from ..bench import classes, evaluation, objects, tables, unseen
     from ..bench.errors import BadData
     from ..hub.store import resolve
     from ..models.presets import DEFAULT_DETECTOR
-    from ..training.detection import coco, layouts
+    from ..training.detection import layouts
 
-    if resolve(model).manifest.task == "detect" if model else layouts.is_coco(data):
-        split = coco.validation_split(data)
+    if confusion and (confusion.suffix.lower() != ".png" or not confusion.parent.is_dir()):
+        raise BadData(f"expected --confusion to name a .png file in a folder that exists, got {confusion}")
+    bundle = resolve(model) if model else None
+    if bundle.manifest.task == "detect" if bundle else layouts.is_coco(data):
+        split, trained_on = unseen.unseen_objects(data, None if every else bundle)
         if results and (not results.parent.is_dir() or (results.exists() and layouts.holds_annotations(results))):
             raise BadData(f"cannot write {results}: its folder is missing, or it holds a data set's annotations")
         with load(model or DEFAULT_DETECTOR, backend=backend, precision=precision) as detector, _progress() as show:
-            result, entries = objects.evaluate(detector, split, show)
+            result, entries = objects.evaluate(detector, split, show, trained_on)
         print(result.model_dump_json() if as_json else tables.markdown(tables.of_detection(result)))
         if results:
             results.write_text(json.dumps(entries), encoding="utf-8")
-        return
-    if results:
+    elif results:
         raise BadData("--results needs a detector, and a data set in COCO's format")
-    files = classes.images_in(data)
-    with load(model, backend=backend, precision=precision) as classifier, _progress() as show:
-        result = evaluation.evaluate(classifier, classes.true_classes(data, files, classifier.labels), show)
-    print(result.model_dump_json() if as_json else tables.markdown(tables.of_evaluation(result)))
+    else:
+        folder, files, trained_on = unseen.unseen_classes(data, None if every else bundle)
+        with load(model, backend=backend, precision=precision) as classifier, _progress() as show:
+            truths = classes.true_classes(folder, files, classifier.labels)
+            result = evaluation.evaluate(classifier, truths, show, trained_on)
+        print(result.model_dump_json() if as_json else tables.markdown(tables.of_evaluation(result)))
+    if confusion:
+        from ..pictures.confusion import draw_confusion
+
+        draw_confusion(result.confusion, confusion)
 
 
 def bench(

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -75,7 +76,9 @@ def train(
     micro_batch: MicroBatch = None,
     precision: Precision = None,
     workers: Annotated[int | None, typer.Option(min=0, help="Processes that load images.")] = None,
-    eval_every: Annotated[int | None, typer.Option(min=1, help="Epochs between validations. Default: 1.")] = None,
+    eval_every: Annotated[
+        int | None, typer.Option(min=1, help="Epochs between validations. Default: the recipe's.")
+    ] = None,
     save_every: Annotated[
         float | None, typer.Option(min=0, help="Seconds between checkpoints, besides one a validation. Default: 120.")
     ] = None,
@@ -99,6 +102,16 @@ def train(
         raise
     for line in lines:
         print(printable(line))
+    if lines:  # under torchrun, in one process
+        _draw_confusion(out)
+
+
+def _draw_confusion(run: Path) -> None:
+    from ..pictures.confusion import draw_confusion
+    from ..training.report import CHART, REPORT, RunReport
+
+    draw_confusion(RunReport.model_validate_json((run / REPORT).read_bytes()).confusion, run / CHART)
+    print(printable(f"confusion matrix: {run / CHART}"), file=sys.stderr)
 
 
 def given(options: dict[str, Any], *others: str) -> dict[str, Any]:

@@ -7,14 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..bench.report import Race, Report
+from .text import plain
 
 COLOURS = {"reference": "#b9bec6", "rival": "#7d8590", "twin": "#e0a23c", "ours": "#8db8ea"}
 LEAD = "#1f66c1"
-
-
-def _plain(text: str) -> str:
-    """Matplotlib reads what lies between dollar signs as mathematics."""
-    return "".join(filter(str.isprintable, text)).replace("$", r"\$")
 
 
 def _bars(axes: Axes, race: Race, values: list[float], labels: list[str]) -> None:
@@ -39,15 +35,15 @@ def chart(report: Report) -> Figure:
         _bars(latency, race, [s.mean_ms for s in alone], [f"{s.mean_ms:.1f} ({s.p99_ms:.1f})" for s in alone])
         _bars(throughput, race, rates, [f"{rate:,.{int(rate < 10)}f}" for rate in rates])
         for axes in (latency, throughput):
-            axes.set_title(_plain(race.workload) + ", made up" * race.made_up, loc="left", fontsize=10)
-    names = [_plain(row.name) + " (in process)" * (not row.http) for row in rows]
+            axes.set_title(plain(race.workload) + ", made up" * race.made_up, loc="left", fontsize=10)
+    names = [plain(row.name) + " (in process)" * (not row.http) for row in rows]
     for axes in (above[0], below[0]):
         axes.set_yticks(range(len(rows)), names)
         axes.invert_yaxis()
     heading = {"x": 0.005, "ha": "left", "fontsize": 11, "fontweight": "bold"}
     upper.suptitle("Mean (p99) milliseconds over HTTP, one client: less is better", **heading)
     lower.suptitle(f"Images a second over HTTP, {report.plan.clients[-1]} clients: more is better", **heading)
-    figure.supxlabel(_plain(races[0].ours.runs_on or report.machine), x=0.995, ha="right", fontsize=8, color="#57606a")
+    figure.supxlabel(plain(races[0].ours.runs_on or report.machine), x=0.995, ha="right", fontsize=8, color="#57606a")
     return figure
 
 

@@ -18,12 +18,14 @@ from ..models.transform import to_coefficients
 from .batches import seed_all
 from .examples import gather_examples
 from .files import write_record
+from .mistakes import Outcome
 from .objective import SMOOTHING, Objective
 from .plan import make_plan
 from .probe import fit_head, head_input
 from .progress import progress_bar
 from .report import REPORT, Report
-from .run import CACHE
+from .run import CACHE, began_on
+from .seen import save_seen
 from .settings import Settings
 from .store import Store
 from .task import Groups, Task
@@ -41,7 +43,7 @@ class Classification(Task):
         self.plan = make_plan(settings)
         recipe, architecture = self.plan.recipe, self.plan.architecture
         self.store = Store(folder / CACHE, architecture.spec)
-        self.examples = gather_examples(settings, self.store, world)
+        self.examples = gather_examples(settings, self.store, world, began_on(folder))
         self.augment = recipe.augmentation.of_picture(architecture.spec)
 
         self.model = build(architecture, len(self.examples.labels), recipe.drop_path)
@@ -49,7 +51,8 @@ class Classification(Task):
             for weight in self.model.early_weights():
                 weight.requires_grad_(False)
         self.network = Objective(self.model, recipe.augmentation, recipe.decoder)
-        self.schedule, self.count = recipe.schedule, len(self.examples.train)
+        self.count = len(self.examples.train)
+        self.schedule = recipe.schedule.for_run(settings, self.count)
         self.fingerprint = self.examples.fingerprint
 
     def parameter_groups(self) -> Groups:
@@ -111,7 +114,10 @@ class Classification(Task):
                 coefficients = np.stack(list(pool.map(self.store.coefficients, (val[n].path for n in indices))))
                 logits.append(self.model(self.world.move(torch.from_numpy(coefficients))).cpu())
         answers, truths = torch.cat(self.world.gather(logits)), torch.tensor([label for _, label in val])
-        self.report = Report.of(self.examples.labels, truths.tolist(), answers.argmax(1).tolist())
+        scores, best = answers.softmax(1).max(1)
+        paths = (path.relative_to(self.settings.data) for path, _ in val)
+        outcomes = list(map(Outcome, paths, truths.tolist(), best.tolist(), scores.tolist()))
+        self.report = Report.of(self.examples.labels, outcomes)
         return {
             "validation loss": float(nn.functional.cross_entropy(answers, truths)),
             "accuracy": self.report.accuracy,
@@ -123,5 +129,6 @@ class Classification(Task):
         provenance = f"{self.settings.preset}, {how} on {self.count} images"
         Trained.of(self.model, self.settings.preset, self.examples.labels, provenance).save(self.folder / MODEL)
         save_validation(self.folder, [path for path, _ in self.examples.val])
+        save_seen(self.folder, self.examples.seen)
         write_record(self.folder / REPORT, self.report)
         return self.report.lines()

@@ -2,16 +2,19 @@
 
 import hashlib
 import logging
-import os
+from collections.abc import Callable, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from . import format1
+from .copies import conflicts, file_digest, without_trained
 from .errors import BadData
-from .folders import Classes, list_data
+from .folders import Classes, Listing, files_of, list_data, name_skipped, only
 from .progress import progress_bar
 from .settings import Settings
+from .splits import split_classes, split_copies_together
 from .store import Store
 from .world import World
 
@@ -31,80 +34,105 @@ class Examples:
     train: list[Example]
     val: list[Example]
     fingerprint: str
+    seen: set[str]  # the digests of the training images
 
 
 class Inspection:
     """Has every image decoded before the first step, and names those that fail."""
 
-    def __init__(self, store: Store, world: World) -> None:
+    def __init__(self, listing: Listing, store: Store, world: World) -> None:
         self.store, self.world = store, world
         self.broken: set[Path] = set()
+        self._read: set[tuple[Path, bool]] = set()
+        files = files_of(listing.train) + files_of(listing.val or {})
+        self.digests = dict(zip(files, self._each(file_digest, files, "looking for copies"), strict=True))
 
     def usable(self, classes: Classes, validation: bool) -> Classes:
-        files = [path for paths in classes.values() for path in paths]
+        files = [path for path in files_of(classes) if (path, validation) not in self._read]
+        reasons = self._each(lambda path: self.store.admit(path, validation), files, "reading images")
+        broken = {path: reason for path, reason in zip(files, reasons, strict=True) if reason}
+        name_skipped(broken)
+        self.broken.update(broken)
+        self._read.update((path, validation) for path in files)
+        return only(classes, lambda path: path not in self.broken)
+
+    def _each[Result](self, work: Callable[[Path], Result], files: Sequence[Path], title: str) -> list[Result]:
         mine = self.world.share(files)
         with ThreadPoolExecutor(min(self.world.cores, _THREADS)) as pool, progress_bar(self.world) as bar:
-            verdicts = pool.map(lambda path: self.store.admit(path, validation), mine)
-            reasons = list(bar.track(verdicts, len(mine), description="reading images"))
-        for path, reason in zip(files, self.world.gather(reasons), strict=True):
-            if reason:
-                self.broken.add(path)
-                _name(path, reason)
-        return {label: [path for path in paths if path not in self.broken] for label, paths in classes.items()}
-
-    def held_out(self, classes: Classes, settings: Settings) -> tuple[Classes, Classes]:
-        """The same share of each class, and at least one image of any class that has two. Gives the rest first."""
-
-        def rank(path: Path) -> bytes:  # by its own name alone, so that adding images moves few others across
-            return hashlib.sha256(os.fsencode(f"{settings.seed} {path.relative_to(settings.data).as_posix()}")).digest()
-
-        rest = {label: sorted(paths, key=rank) for label, paths in classes.items()}
-        held: Classes = {label: [] for label in classes}
-        while True:  # a broken image gives its place to the next
-            drawn: Classes = {}
-            for label, paths in rest.items():
-                wanted = max(round(settings.val_share * len(classes[label])), 1) - len(held[label])
-                count = min(wanted, len(paths) - 1)
-                drawn[label], rest[label] = paths[:count], paths[count:]
-            if not any(drawn.values()):
-                return rest, held
-            for label, paths in self.usable(drawn, validation=True).items():
-                held[label] += paths
+            results = list(bar.track(pool.map(work, mine), len(mine), description=title))
+        return self.world.gather(results)
 
 
-def gather_examples(settings: Settings, store: Store, world: World) -> Examples:
-    listing = list_data(settings.data)
-    for path, reason in listing.strays.items():
-        _name(path, reason)
-    inspection = Inspection(store, world)
-    if listing.val is None:
-        train, val = inspection.held_out(listing.train, settings)
-    else:
+def gather_examples(
+    settings: Settings, store: Store, world: World, began_on: Callable[[str], bool] = lambda _: True
+) -> Examples:
+    """`began_on` says whether a fingerprint is that of the run's checkpoint."""
+    listing = list_data(settings.data, format1.images) if settings.format1 else list_data(settings.data)
+    name_skipped(listing.strays)
+    if listing.val is not None:
         settings.refuse("val_share", by="data that has a val/ folder")
-        train, val = listing.train, inspection.usable(listing.val, validation=True)
-    train = inspection.usable(train, validation=False)
+    inspection = Inspection(listing, store, world)
+    if settings.format1:
+        examples = format1.as_begun(
+            inspection.digests,
+            lambda refused: _examples(settings, inspection, *_format1_split(settings, listing, inspection, refused)),
+            lambda examples: began_on(examples.fingerprint),
+        )
+    else:
+        train, val = _split(settings, listing, inspection)
+        _check_losses(listing, train, inspection.broken)
+        examples = _examples(settings, inspection, train, val)
+    if not examples.val:
+        raise BadData(f"{settings.data} leaves no image to validate on; give each class at least two different ones")
+    log.info(
+        "%d classes; %d images to train on and %d to validate on",
+        *map(len, (examples.labels, examples.train, examples.val)),
+    )
+    return examples
 
+
+def _split(settings: Settings, listing: Listing, inspection: Inspection) -> tuple[Classes, Classes]:
+    digests, sides = inspection.digests, (listing.train, listing.val or {})
+    disputed = conflicts((path, digests[path], label) for side in sides for label in side for path in side[label])
+    if listing.val is None:
+        train, val = split_copies_together(
+            listing.train, settings, digests, disputed, lambda drawn: inspection.usable(drawn, validation=True)
+        )
+        return inspection.usable(train, validation=False), inspection.usable(val, validation=True)
+    train, val = inspection.usable(listing.train, validation=False), inspection.usable(listing.val, validation=True)
+    listed = [(path, path, digests[path]) for path in files_of(val)]
+    unseen = set(without_trained(listed, {digests[path] for path in files_of(train)}))
+    return train, only(val, unseen.__contains__)
+
+
+def _format1_split(
+    settings: Settings, listing: Listing, inspection: Inspection, refused: Set[Path]
+) -> tuple[Classes, Classes]:
+    def usable(classes: Classes, validation: bool = True) -> Classes:
+        return inspection.usable(only(classes, lambda path: path not in refused), validation)
+
+    train, val = (listing.train, listing.val) if listing.val else split_classes(listing.train, settings, usable)
+    return usable(train, validation=False), usable(val)
+
+
+def _check_losses(listing: Listing, train: Classes, broken: Set[Path]) -> None:
     for label, paths in listing.train.items():
         listed = paths + (listing.val or {}).get(label, [])
-        lost = sum(path in inspection.broken for path in listed)
+        lost = sum(path in broken for path in listed)
         if 10 * lost > len(listed) or not train[label]:
             raise BadData(
                 f"the class {label!r} loses {lost} of its {len(listed)} images, which is "
                 f"{'over a tenth' if 10 * lost > len(listed) else 'all that it has to train on'}; "
                 "repair or remove the files named above"
             )
-    if not any(val.values()):
-        raise BadData(f"{settings.data} leaves no image to validate on; give each class at least two")
 
+
+def _examples(settings: Settings, inspection: Inspection, train: Classes, val: Classes) -> Examples:
     labels = list(train)
     splits = [
         [Example(path, index) for index, label in enumerate(labels) for path in sorted(split.get(label, []))]
         for split in (train, val)
     ]
     names = [[(path.relative_to(settings.data).as_posix(), path.stat().st_size) for path, _ in each] for each in splits]
-    log.info("%d classes; %d images to train on and %d to validate on", len(labels), *map(len, splits))
-    return Examples(labels, splits[0], splits[1], hashlib.sha256(ascii(names).encode()).hexdigest())
-
-
-def _name(path: Path, reason: str) -> None:
-    log.warning("skipped %r: %s", str(path), reason)
+    seen = {inspection.digests[path] for path in files_of(train)}
+    return Examples(labels, splits[0], splits[1], hashlib.sha256(ascii(names).encode()).hexdigest(), seen)

@@ -10,6 +10,8 @@ from pydantic import BaseModel, ValidationError
 
 from .errors import BadRun
 
+RECORD = "run.json"  # what makes a folder a run's
+
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -30,6 +32,7 @@ def write_record(path: Path, record: BaseModel) -> None:
 
 
 def read_record[Record: BaseModel](path: Path, kind: type[Record], version: int, what: str) -> Record:
+    """Of that version or an earlier one."""
     try:
         fields = json.loads(path.read_bytes())
         check_version(path, fields, version)
@@ -44,7 +47,7 @@ def read_record[Record: BaseModel](path: Path, kind: type[Record], version: int,
 
 def check_version(path: Path, fields: object, version: int) -> None:
     found = fields.get("format_version") if isinstance(fields, dict) else None
-    if found != version:
+    if found not in range(1, version + 1):
         raise BadRun(
             f"expected format_version {version} in {path}, got {found!r}; use the version of dcformer that wrote it"
         )

@@ -1,42 +1,59 @@
 """A data folder's layout: class folders alone, or under `train/` and `val/`."""
 
+import logging
 import mimetypes
 import os
 import unicodedata
 from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from ..runtime.sources import IMAGE_SUFFIXES
+from ..runtime.sources import images_under
 from .errors import BadData
-from .run import RECORD
+from .files import RECORD
+
+log = logging.getLogger(__name__)
 
 _VALIDATION = ("val", "valid", "validation")
+_A_RUN = "a run's folder"  # its charts are images too
 _NOT_CLASSES = ("__MACOSX", "@eaDir", "__pycache__")
 
 Classes = dict[str, list[Path]]
+Strays = dict[Path, str]  # what is passed over, with the reason
+Finder = Callable[[Path, Strays], list[Path]]
 
 
 @dataclass
 class Listing:
     train: Classes = field(default_factory=dict)
     val: Classes | None = None
-    strays: dict[Path, str] = field(default_factory=dict)  # with the reason
+    strays: Strays = field(default_factory=dict)
 
 
-def list_data(folder: Path) -> Listing:
+class Splits(NamedTuple):
+    train: Path  # the data folder itself, if it has no train/
+    val: Path | None = None
+    test: Path | None = None
+
+
+def find_splits(folder: Path) -> Splits:
+    named = {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_dir()}
+    val = next((named[name] for name in _VALIDATION if name in named), None)
+    if "train" in named and _is_split(named["train"], alone=not val and "test" not in named):
+        return Splits(named["train"], val, named.get("test"))
+    return Splits(folder)
+
+
+def list_data(folder: Path, images: Finder | None = None) -> Listing:
     if not folder.is_dir():
         raise BadData(f"expected --data to be a folder with one subfolder for each class, got {str(folder)!r}")
-    listing = Listing()
-    splits = {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_dir()}
-    val = next((splits[name] for name in _VALIDATION if name in splits), None)
-    if "train" in splits and _is_split(splits["train"], alone=not val and "test" not in splits):
-        listing.train = _classes(splits["train"], listing.strays)
-        listing.val = _classes(val, listing.strays) if val else None
-        others = sorted(set(folder.iterdir()) - {splits["train"], val})
-        listing.strays |= dict.fromkeys(others, "outside train/ and val/")
-    else:
-        listing.train = _classes(folder, listing.strays)
+    listing, (train, val, _) = Listing(), find_splits(folder)
+    listing.train = class_folders(train, listing.strays, images)
+    listing.val = class_folders(val, listing.strays, images) if val else None
+    if train != folder:
+        listing.strays |= dict.fromkeys(sorted(set(folder.iterdir()) - {train, val}), "outside train/ and val/")
     if len(listing.train) < 2 or {"train", "val"} <= set(listing.train):
         raise BadData(
             f"expected at least two class folders with images in {folder}, got {list(listing.train) or 'none'}; "
@@ -51,18 +68,20 @@ def list_data(folder: Path) -> Listing:
 
 def _is_split(train: Path, alone: bool) -> bool:
     """Whether a folder named `train` holds classes, rather than pictures of trains."""
-    entries = [path for path in train.iterdir() if not _hidden(path)]
-    return sum(path.is_dir() for path in entries) > (sum(map(_is_image, entries)) if alone else 0)
+    folders = sum(path.is_dir() and not is_hidden(path) for path in train.iterdir())
+    return folders > (sum(path.parent == train for path in images_under(train)) if alone and folders else 0)
 
 
-def _classes(folder: Path, strays: dict[Path, str]) -> Classes:
+def class_folders(folder: Path, strays: Strays, images: Finder | None = None) -> Classes:
     classes: Classes = defaultdict(list)
     for path in sorted(folder.iterdir()):
-        if not path.is_dir() or _hidden(path):
+        if not path.is_dir() or is_hidden(path):
             strays[path] = "not a class folder"
-        elif (path / RECORD).exists():  # the chart of `dcformer select` would make it a class
-            strays[path] = "a run's folder"
-        elif files := _images(path, strays):
+        elif not os.access(path, os.R_OK | os.X_OK):
+            strays[path] = "a folder that cannot be read"
+        elif (path / RECORD).exists():
+            strays[path] = _A_RUN
+        elif files := (images or _images)(path, strays):
             classes[_label(path)] += files
         else:
             strays[path] = "a folder with no images"
@@ -75,27 +94,52 @@ def _label(folder: Path) -> str:
     return unicodedata.normalize("NFC", folder.name)  # macOS stores accents apart from their letters
 
 
-def _images(folder: Path, strays: dict[Path, str]) -> list[Path]:
-    found = []
-    for path in sorted(folder.iterdir()):
-        if _hidden(path):
-            strays[path] = "hidden"
-        elif path.is_dir() and path.is_symlink():  # it could lead back here, or into another class
-            strays[path] = "a link to a folder"
-        elif path.is_dir():
-            found += _images(path, strays)
-        elif _is_image(path):
-            found.append(path)
-        else:
-            strays[path] = "not an image"
-    return found
+def _images(folder: Path, strays: Strays) -> list[Path]:
+    """Those of one class. Formats that cannot be read count too: they are images that their class loses."""
+    found = set(images_under(folder))
+    holders = {parent for path in {path.parent for path in found} for parent in (path, *path.parents)}
+
+    def under(holder: Path) -> Iterator[Path]:
+        for path in sorted(holder.iterdir()):
+            if is_hidden(path):
+                strays[path] = "hidden"
+            elif path in found or (named_as_image(path) and path.is_file()):
+                yield path
+            elif path not in holders:
+                strays[path] = "a folder with no images of its own" if path.is_dir() else "not an image"
+            elif (path / RECORD).exists():
+                strays[path] = _A_RUN
+            elif path.is_symlink() and _leads_to_other_classes(path, folder):
+                strays[path] = "a link to other classes"
+            else:
+                yield from under(path)
+
+    return list(under(folder))
 
 
-def _hidden(path: Path) -> bool:
+def _leads_to_other_classes(link: Path, own: Path) -> bool:
+    target, classes = link.resolve(), own.parent.resolve()
+    return classes.is_relative_to(target) or (
+        target.is_relative_to(classes) and not target.is_relative_to(own.resolve())
+    )
+
+
+def is_hidden(path: Path) -> bool:
     return path.name.startswith(".") or path.name in _NOT_CLASSES
 
 
-def _is_image(path: Path) -> bool:
-    """Formats that we cannot read count too: they are images that their class loses."""
-    suffix = path.suffix.lower()
-    return suffix in IMAGE_SUFFIXES or (mimetypes.guess_type("name" + suffix)[0] or "").startswith("image/")
+def named_as_image(path: Path) -> bool:
+    return (mimetypes.guess_type("name" + path.suffix.lower())[0] or "").startswith("image/")
+
+
+def name_skipped(files: Mapping[Path, str]) -> None:
+    for path, reason in files.items():
+        log.warning("skipped %r: %s", str(path), reason)
+
+
+def files_of(classes: Classes) -> list[Path]:
+    return [path for paths in classes.values() for path in paths]
+
+
+def only(classes: Classes, kept: Callable[[Path], bool]) -> Classes:
+    return {label: list(filter(kept, paths)) for label, paths in classes.items()}

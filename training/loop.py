@@ -81,7 +81,7 @@ class Loop:
                 figures = {"loss": self.epoch(title, epoch * per_epoch, loaded)}
                 if self.step == steps:
                     self.task.settle()
-                if epoch % self.settings.eval_every == 0 or self.step == steps:
+                if epoch % schedule.eval_every == 0 or self.step == steps:
                     figures |= self.evaluate()
                     self.save()
                 left = (time.monotonic() - began) / (self.step - first_step) * (steps - self.step)

@@ -17,7 +17,7 @@ _DENSE_GRID = 56
 
 @dataclass(frozen=True)
 class Plan:
-    recipe: Recipe  # as it applies to this architecture, with the user's changes
+    recipe: Recipe  # as it applies to this architecture, with the user's changes to all but its schedule
     architecture: Architecture
     source: Pretrained | None
 
@@ -32,7 +32,6 @@ def make_plan(settings: Settings) -> Plan:
     flip = recipe.augmentation.flip if settings.flip is None else settings.flip
     recipe = replace(
         recipe,
-        schedule=recipe.schedule.changed_by(settings),
         augmentation=replace(recipe.augmentation, flip=flip),
         drop_path=recipe.drop_path * DROP_PATH_FACTORS.get(preset.name, 1),
         decoder=recipe.decoder and compressed,

@@ -1,12 +1,25 @@
-"""Accuracy by class."""
+"""A run's report on its validation set."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from .mistakes import LISTED, Outcome, Review, review
+
 FORMAT_VERSION = 1
 REPORT = "report.json"
+CHART = "confusion.png"
+
+
+def mistake_lines(found: Review) -> list[str]:
+    if not found.mistakes:
+        return []
+    lines = ["", f"Mistakes, the surest first: {len(found.mistakes)}; {REPORT} has them all."]
+    for each in found.mistakes[:LISTED]:
+        score = "" if each.score is None else f" ({each.score:.2f})"
+        lines.append(f"  {each.path}: {each.truth}, taken for {each.answer}{score}")
+    return lines
 
 
 class ClassScore(BaseModel):
@@ -16,15 +29,22 @@ class ClassScore(BaseModel):
     taken_for: str | None  # the commonest wrong answer
 
 
-class Report(BaseModel):
+class RunReport(Review):
     format_version: int = FORMAT_VERSION
+
+
+class DetectionReport(RunReport):
+    precision: dict[str, dict[str, float]]  # by "box" and "mask", then by COCO's name for each figure
+
+
+class Report(RunReport):
     accuracy: float
     classes: list[ClassScore]
 
     @classmethod
-    def of(cls, labels: Sequence[str], truths: Sequence[int], answers: Sequence[int]) -> "Report":
+    def of(cls, labels: Sequence[str], outcomes: Sequence[Outcome]) -> "Report":
         given = [Counter[int]() for _ in labels]
-        for truth, answer in zip(truths, answers, strict=True):
+        for _, truth, answer, _ in outcomes:
             given[truth][answer] += 1
         classes = [
             ClassScore(
@@ -35,7 +55,8 @@ class Report(BaseModel):
             )
             for index, counts in enumerate(given)
         ]
-        return cls(accuracy=sum(score.correct for score in classes) / len(truths), classes=classes)
+        accuracy = sum(score.correct for score in classes) / len(outcomes)
+        return cls(accuracy=accuracy, classes=classes, **dict(review(labels, outcomes)))
 
     def lines(self) -> list[str]:
         correct, images = (sum(getattr(score, name) for score in self.classes) for name in ("correct", "images"))
@@ -46,4 +67,4 @@ class Report(BaseModel):
             share = f"{row.correct / row.images:.1%}" if row.images else "-"
             count = f"{row.correct}/{row.images}"
             lines.append(f"{row.label:<{width}}  {share:>8}  {count:>13}  {row.taken_for or ''}".rstrip())
-        return lines
+        return lines + mistake_lines(self)

@@ -1,9 +1,10 @@
 """A run's folder: its settings and its checkpoint. One run owns it, and no other ever writes there."""
 
 import contextlib
+import functools
 import pickle
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,10 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from .errors import BadRun
-from .files import check_version, read_record, replacing, write_record
+from .files import RECORD, check_version, read_record, replacing, write_record
 from .settings import Settings
 
-FORMAT_VERSION = 1
-RECORD = "run.json"
+RECORD_VERSION, CHECKPOINT_VERSION = 2, 1
 CHECKPOINT = "checkpoint.pt"
 CURVES = "curves"
 CACHE = "cache"  # whatever a task can make again; it goes when the run ends
@@ -24,12 +24,12 @@ _LOCK = ".lock"
 
 
 class RunRecord(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: int = RECORD_VERSION
     settings: Settings
 
 
 @contextlib.contextmanager
-def claimed(folder: Path, given: Settings, resume: bool) -> Iterator[Settings]:
+def claimed(folder: Path, given: Settings, resume: bool, processes: int) -> Iterator[Settings]:
     """Hold the folder, and give the settings of the run in it."""
     if resume and not (folder / RECORD).is_file():
         raise BadRun(f"expected a run to resume in {folder}, but it has no {RECORD}; check --out, or drop --resume")
@@ -42,9 +42,11 @@ def claimed(folder: Path, given: Settings, resume: bool) -> Iterator[Settings]:
         raise BadRun(f"another process is training in {folder}; stop it first, or choose another --out") from None
     with lock:
         if resume:
-            yield read_record(folder / RECORD, RunRecord, FORMAT_VERSION, "a run's record").settings.resumed_with(given)
+            record = read_record(folder / RECORD, RunRecord, RECORD_VERSION, "a run's record")
+            yield record.settings.resumed_with(given).model_copy(update={"format1": record.format_version == 1})
             return
         _check_unused(folder)  # a run that held the lock may have come and gone
+        given = given.model_copy(update={"processes": processes})
         write_record(folder / RECORD, RunRecord(settings=given))
         try:
             yield given
@@ -66,10 +68,16 @@ def _check_unused(folder: Path) -> None:
 def save_checkpoint(folder: Path, state: dict[str, Any]) -> None:
     try:
         with replacing(folder / CHECKPOINT) as partial, partial.open("wb") as file:
-            torch.save({"format_version": FORMAT_VERSION, **state}, file)
+            torch.save({"format_version": CHECKPOINT_VERSION, **state}, file)
     except (OSError, RuntimeError) as error:  # torch's writer may wrap the one in the other
         cause = getattr(error, "strerror", None) or getattr(error.__context__, "strerror", error)
         raise BadRun(f"cannot write {folder / CHECKPOINT}: {cause}; fix that, then pass --resume") from error
+
+
+def began_on(folder: Path) -> Callable[[str], bool]:
+    """Says whether a fingerprint is the checkpoint's. Without a checkpoint, any is."""
+    stored = functools.cache(lambda: (load_checkpoint(folder) or {}).get("fingerprint"))
+    return lambda fingerprint: stored() in (fingerprint, None)
 
 
 def load_checkpoint(folder: Path) -> dict[str, Any] | None:
@@ -80,5 +88,5 @@ def load_checkpoint(folder: Path) -> dict[str, Any] | None:
         state = torch.load(path, map_location="cpu", weights_only=True)
     except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
         raise BadRun(f"{path} is damaged or not a checkpoint; restore it from a copy, or start a new run") from error
-    check_version(path, state, FORMAT_VERSION)
+    check_version(path, state, CHECKPOINT_VERSION)
     return state

@@ -7,6 +7,15 @@ from .settings import Settings
 
 
 @dataclass(frozen=True)
+class SmallSet:
+    """For data on which a recipe would take too few steps: first a smaller batch, which is free, then more epochs."""
+
+    steps: int
+    batch: int  # the least
+    scaling: float  # in place of the schedule's
+
+
+@dataclass(frozen=True)
 class Schedule:
     epochs: int
     batch: int  # examples in a step, over all processes
@@ -17,6 +26,23 @@ class Schedule:
     clip: float = 5.0  # the gradient's largest norm
     micro_batch: int = 64  # examples that a process holds at once; gradients add up until the step is full
     scaling: float = 1.0  # the rate follows this power of the batch size
+    small_set: SmallSet | None = None
+    eval_every: int = 1  # epochs
+
+    def steps(self, examples: int) -> int:
+        return self.epochs * math.ceil(examples / self.batch)
+
+    def for_run(self, settings: Settings, examples: int) -> "Schedule":
+        """With the user's options, and enough steps where those leave the choice."""
+        small = self.small_set
+        if small is None or settings.format1 or self.steps(examples) >= small.steps:
+            return self.changed_by(settings)
+        batch = min(max(examples * self.epochs // small.steps, small.batch, 2 * settings.processes), self.batch)
+        batch = settings.batch_size or batch
+        epochs = max(math.ceil(small.steps / math.ceil(examples / batch)), self.epochs)
+        eval_every = max((settings.epochs or epochs) // self.epochs, 1)
+        longer = replace(self, epochs=epochs, scaling=small.scaling, eval_every=eval_every)
+        return longer.changed_by(settings.model_copy(update={"batch_size": batch}))
 
     def changed_by(self, settings: Settings) -> "Schedule":
         """With the user's options."""
@@ -27,6 +53,7 @@ class Schedule:
             batch=batch,
             rate=settings.lr or self.rate * (batch / self.batch) ** self.scaling,
             micro_batch=settings.micro_batch or self.micro_batch,
+            eval_every=settings.eval_every or self.eval_every,
         )
 
     def rate_at(self, step: int, steps: int) -> float:

@@ -46,8 +46,12 @@ class Settings(BaseModel):
     micro_batch: int | None = None
     precision: Precision = "auto"
     workers: int | None = None
-    eval_every: int = 1  # epochs
+    eval_every: int | None = None  # epochs
     save_every: float = 120  # seconds
+
+    # Not options, but how the run began.
+    processes: int = 1
+    format1: bool = False  # its record has that format, so it keeps the data and the schedule that went with it
 
     def refuse(self, *names: str, by: str = "") -> None:
         """For the options that the preset, or whatever `by` names, has no use for."""

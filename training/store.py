@@ -34,7 +34,7 @@ class Store:
         try:
             data = encoded(path)
             header = probe(data)
-            dear = header.kind == "HEIC" or header.width * header.height > _LARGE
+            dear = header.kind in ("HEIC", "AVIF") or header.width * header.height > _LARGE
             if dear and self._kept(path, validation).exists():
                 return None
             if validation:

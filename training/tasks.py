@@ -12,9 +12,10 @@ from ..models.presets import PRESETS
 from ..models.rcnn.presets import RcnnPreset
 from .batches import seed_all
 from .errors import BadRun
+from .files import RECORD
 from .loop import Loop
-from .run import CACHE, RECORD, claimed
-from .settings import Settings
+from .run import CACHE, claimed
+from .settings import Precision, Settings
 from .task import Task
 from .world import World, find_world, joined
 
@@ -44,16 +45,22 @@ def trained[Kind: Task](
     if not world.first:
         logging.getLogger(__package__).setLevel(logging.ERROR)
     with joined(world), contextlib.ExitStack() as stack:
-        settings = world.once(lambda: stack.enter_context(claimed(folder, given, resume)))
+        settings = world.once(lambda: stack.enter_context(claimed(folder, given, resume, world.size)))
         if not (folder / RECORD).exists():
             raise BadRun(f"this machine does not see the run in {folder}; put --out on storage that all machines share")
-        world = find_world(settings.precision)
+        world = find_world(_precision(settings, world))
         seed_all(settings.seed)
         task = build(settings, folder, world)
         Loop(task, settings, folder, world).run()
         yield task, world
         if world.first:
             shutil.rmtree(folder / CACHE, ignore_errors=True)
+
+
+def _precision(settings: Settings, world: World) -> Precision:
+    """On a CPU, torch's bfloat16 gradient of a strided convolution over a 1×1 map is not finite."""
+    tiny = settings.size is not None and settings.size < 8 * (settings.block or 8) and not settings.format1
+    return "float32" if settings.precision == "auto" and world.device.type == "cpu" and tiny else settings.precision
 
 
 def export_command(folder: Path) -> str:

@@ -49,6 +49,33 @@ def test_class_folders_get_a_seeded_split_with_the_same_share_of_each(tmp_path, 
     assert names(gather(tmp_path / "a", seed=1).val) != names(found.val)
 
 
+def test_copies_stay_on_one_side_and_one_file_under_two_labels_is_named(tmp_path, gather, caplog):
+    write_classes(tmp_path, 4)
+    for file in list(tmp_path.glob("*/*")):
+        shutil.copy(file, file.with_name(f"copy of {file.name}"))
+    shutil.copy(tmp_path / "red/00.jpg", tmp_path / "blue/misplaced.jpg")
+    for seed in range(6):
+        found = gather(tmp_path, seed=seed)
+        train_on, held = ({path.read_bytes() for path, _ in side} for side in (found.train, found.val))
+        assert (len(found.train), len(found.val), len(held), train_on & held) == (19, 6, 3, set())
+        assert (tmp_path / "red/00.jpg").read_bytes() in train_on
+    assert len(set(messages := [each for each in caplog.messages if "conflict" in each])) == 1
+    assert re.search(r"blue/misplaced.jpg' \('blue'\) and .*red/00.jpg' \('red'\)", messages[0])
+
+
+def test_a_given_validation_set_loses_its_copies_of_training_images(tmp_path, gather, caplog):
+    write_classes(tmp_path / "train", 2), write_classes(tmp_path / "val", 3)
+    assert names(gather(tmp_path).val) == [f"{label}/02.jpg" for label in COLOURS]
+    assert caplog.text.count("copy of a training image") == 6
+
+
+def test_a_run_among_the_classes_does_not_become_one(tmp_path, gather):
+    write_classes(tmp_path, 2), write_classes(tmp_path, 1, {"runs/first": (0, 0, 0), "red/@eaDir": (9, 9, 9)})
+    (tmp_path / "runs/first/run.json").touch()
+    found = gather(tmp_path)
+    assert (found.labels, len(found.train + found.val)) == (list(COLOURS), 6)
+
+
 @pytest.mark.parametrize("name", ["val", "valid", "Validation"])
 def test_a_given_split_is_kept_and_a_test_folder_is_left_alone(tmp_path, gather, name):
     write_classes(tmp_path / "train", 3)

@@ -18,8 +18,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from dcformer.models.trained import Trained
 from dcformer.training import run as runs
+from dcformer.training.detection.recipes import find_recipe
 from dcformer.training.errors import BadRun, Diverged
 from dcformer.training.objective import Objective
+from dcformer.training.recipes import RECIPES
 from dcformer.training.report import Report
 from dcformer.training.schedule import Schedule
 from dcformer.training.settings import Settings
@@ -105,9 +107,9 @@ def test_a_large_validation_set_is_sampled_until_the_last_epoch(tmp_path, monkey
     write_classes(tmp_path / "data/train", 3), write_classes(tmp_path / "data/val", 50, seed=1)
     seen, report = [], Report.of
 
-    def recorded(labels, truths, answers):
-        seen.append([truths.count(label) for label in range(3)])
-        return report(labels, truths, answers)
+    def recorded(labels, outcomes):
+        seen.append([sum(each.truth == label for each in outcomes) for label in range(3)])
+        return report(labels, outcomes)
 
     monkeypatch.setattr(Report, "of", recorded)
     assert "/150" in train(small(tmp_path / "data"), tmp_path / "run")[4]
@@ -205,6 +207,40 @@ def test_the_export_command_survives_a_shell_and_names_a_free_folder(tmp_path, m
     (tmp_path / "bundles" / name).mkdir(parents=True)
     _, _, run, _, out = shlex.split(export_command((tmp_path / name).relative_to(tmp_path)))
     assert (run.removeprefix("./"), run[0] != "-", out) == (name, True, f"bundles/{name}-2")
+
+
+@pytest.mark.parametrize(
+    ("images", "options", "expected"),
+    [
+        (100, {}, (2, 60, 1e-4)),
+        (5, {}, (2, 1000, 1e-4)),
+        (500, {}, (6, 36, 1e-4)),
+        (100, {"processes": 8}, (16, 429, 1e-4)),
+        (100, {"batch_size": 4}, (4, 120, 1e-4)),
+        (100, {"epochs": 3}, (2, 3, 1e-4)),
+        (100, {"format1": True}, (16, 36, 1e-4)),
+        (118_000, {}, (16, 36, 1e-4)),
+    ],
+)
+def test_a_detector_gets_3000_steps_on_a_small_set(images, options, expected):
+    schedule = find_recipe(None).schedule.for_run(Settings(preset="", data=".", **options), images)
+    assert (schedule.batch, schedule.epochs, schedule.rate) == expected
+    assert schedule.epochs // schedule.eval_every < 2 * 36
+
+
+@pytest.mark.parametrize("recipe", ["paper", "dense"])
+def test_a_classifier_from_scratch_gets_1000_steps_on_a_small_set(recipe):
+    schedule, settings = RECIPES[recipe].schedule, Settings(preset="", data=".")
+    assert 1000 <= schedule.for_run(settings, 90).steps(90) < 1010
+    assert schedule.for_run(settings, 50_000) == schedule
+
+
+def test_a_tiny_input_trains_in_float32_where_the_cpu_would_take_bfloat16(colours, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with caplog.at_level("INFO", "dcformer"):
+        train(small(colours, precision="auto", epochs=1), tmp_path)
+    assert "cpu, in float32" in caplog.text
 
 
 def test_the_rate_warms_up_then_falls_and_follows_the_batch_size(colours):

@@ -3,16 +3,16 @@
 import json
 import logging
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, NotRequired
+from typing import Any
 
 import numpy as np
 from PIL import Image
 from pycocotools import mask as coco_mask
-from pydantic import Field, FiniteFloat, PositiveInt, TypeAdapter, ValidationError
-from typing_extensions import TypedDict
+from pydantic import TypeAdapter, ValidationError
 
 from ...frontend.errors import ImageError
 from ...frontend.formats import Outline
@@ -20,41 +20,16 @@ from ...frontend.geometry import is_transposed
 from ...frontend.image import probe, read
 from ...runtime.pictures import whole_picture
 from ...runtime.sources import encoded
+from ..copies import digest
 from ..errors import BadData
+from .coordinates import UNKNOWN, Stated, wrong_convention
 from .layouts import find_annotations, image_finder
-from .regions import Region, from_pixels, parse_region, to_pixels, to_rle
+from .regions import Box, Region, extent, from_pixels, parse_region, to_pixels, to_rle
+from .schema import Annotation, CocoFile, ImageEntry
+from .tools import as_drawn, is_label_studio, label_studio_frame
 
 log = logging.getLogger(__name__)
 MOST_LOST = 0.1  # the share of a split's images that may be missing or broken
-Box = tuple[float, float, float, float]
-Id = Annotated[int | str, Field(union_mode="left_to_right")]  # so that "7" is 7
-
-
-class _Image(TypedDict):
-    id: Id
-    file_name: str
-    width: NotRequired[PositiveInt | None]
-    height: NotRequired[PositiveInt | None]
-
-
-class _Annotation(TypedDict):
-    image_id: Id
-    category_id: int
-    bbox: NotRequired[tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat] | tuple[()] | None]
-    segmentation: NotRequired[Any]
-    area: NotRequired[FiniteFloat | None]
-    iscrowd: NotRequired[bool | None]
-
-
-class _Category(TypedDict):
-    id: int
-    name: str | int
-
-
-class _File(TypedDict):
-    images: Annotated[list[_Image], Field(min_length=1)]
-    annotations: list[_Annotation]
-    categories: Annotated[list[_Category], Field(min_length=1)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,10 +44,12 @@ class Instance:
 @dataclass(frozen=True, slots=True)
 class Picture:
     id: int | str
+    name: str  # its `file_name`
     path: Path
     width: int  # upright
     height: int
     instances: tuple[Instance, ...]
+    digest: str  # of the file's bytes
 
 
 @dataclass(frozen=True)
@@ -94,42 +71,54 @@ def validation_split(data: Path) -> Split:
     return read_split(file)
 
 
-def read_split(file: Path) -> Split:
-    """An image that cannot be used is named and left out. A wrong annotation stops the reading."""
+def read_split(file: Path, literal: bool = False) -> Split:
+    """An image that cannot be used is named and left out. A wrong annotation stops the reading.
+
+    A `literal` reading knows no tool's conventions and looks for no other format's. Runs of format 1 began on that.
+    """
     content = _parse(file)
     categories = {each["id"]: str(each["name"]) for each in sorted(content["categories"], key=lambda each: each["id"])}
     images, annotations = content["images"], _by_image(file, content)
     paths = list(map(image_finder(file, names := [image["file_name"] for image in images]), names))
     with ThreadPoolExecutor(8) as readers:
-        outlines = list(readers.map(_outline, paths))
-    as_stored = _labels_are_as_stored(images, outlines)
-    pictures, skipped = [], []
-    for image, path, outline in zip(images, paths, outlines, strict=True):
+        outlines, digests = zip(*readers.map(_inspect, paths), strict=True)
+    as_stored, label_studio = _labels_are_as_stored(images, outlines), is_label_studio(content) and not literal
+    pictures, skipped, stated = [], [], []
+    for image, path, outline, own_digest in zip(images, paths, outlines, digests, strict=True):
         try:
             if isinstance(outline, ImageError):
                 raise outline
-            frame = _frame(image, outline, as_stored)
+            whole = _frame(image, outline, as_stored)
         except ImageError as error:
             skipped.append(f"{image['file_name']!r}: {error}")
             continue
         instances = []
         for number, annotation in annotations.pop(image["id"], ()):
+            frame = label_studio_frame(annotation, whole) if label_studio else whole
+            annotation = annotation if literal else as_drawn(content, annotation, frame)
             try:
-                instances.append(_upright(_instance(annotation, frame), frame, outline))
+                instance = _instance(annotation, frame)
             except ValueError as error:
                 raise BadData(f"{file}: annotations[{number}]: {error}; correct or remove it") from error
-        pictures.append(Picture(image["id"], path, *_upright_size(outline), tuple(instances)))
+            if not literal:
+                instance, numbers = _with_numbers(instance, number, annotation, frame)
+                stated.append(numbers)
+            instances.append(_upright(instance, frame, outline))
+        pictures.append(
+            Picture(image["id"], image["file_name"], path, *_upright_size(outline), tuple(instances), own_digest)
+        )
     if len(skipped) > MOST_LOST * len(images):
         raise BadData(f"{len(skipped)} of the {len(images)} images in {file} cannot be used, such as {skipped[0]}")
     for reason in skipped:
         log.warning("skipping %s", reason)
-    _check_boxes(file, pictures)
+    if not literal and (fault := wrong_convention(stated) or _too_many_crowds(pictures)):
+        raise BadData(f"{file}: {fault}")
     return Split(file, categories, pictures, skipped)
 
 
-def _parse(file: Path) -> _File:
+def _parse(file: Path) -> CocoFile:
     try:
-        return TypeAdapter(_File).validate_python(json.loads(file.read_bytes()))
+        return TypeAdapter(CocoFile).validate_python(json.loads(file.read_bytes()))
     except OSError as error:
         raise BadData(f"cannot read {file}: {error.strerror}") from error
     except ValidationError as error:
@@ -140,7 +129,7 @@ def _parse(file: Path) -> _File:
         raise BadData(f"{file} is not JSON in Unicode: {error}") from error
 
 
-def _by_image(file: Path, content: _File) -> dict[int | str, list[tuple[int, _Annotation]]]:
+def _by_image(file: Path, content: CocoFile) -> dict[int | str, list[tuple[int, Annotation]]]:
     """Each image's annotations, with their places in the file. `content` lets go of them."""
     known = {kind: Counter(each["id"] for each in content[kind]) for kind in ("images", "categories")}
     for kind, ids in known.items():
@@ -157,27 +146,27 @@ def _by_image(file: Path, content: _File) -> dict[int | str, list[tuple[int, _An
     return annotations
 
 
-def _outline(path: Path) -> Outline | ImageError:
-    """Only reading it to the end shows that a file was cut short."""
+def _inspect(path: Path) -> tuple[Outline | ImageError, str]:
+    """Its outline and its digest. Only reading it to the end shows that a file was cut short."""
     try:
         header = probe(data := encoded(path))
         read(data, header, whole_picture(8, 8))
-        return header.stored
+        return header.stored, digest(data)
     except ImageError as error:
-        return type(error)(str(error))  # without its traceback, which holds the file's bytes
+        return type(error)(str(error)), ""  # without its traceback, which holds the file's bytes
 
 
 def _upright_size(outline: Outline) -> tuple[int, int]:
     return (outline.height, outline.width) if is_transposed(outline.orientation) else (outline.width, outline.height)
 
 
-def _fits(image: _Image, width: int, height: int) -> bool:
+def _fits(image: ImageEntry, width: int, height: int) -> bool:
     """Whether the stated size is this one, or was before the image was resized."""
     stated_width, stated_height = image.get("width") or width, image.get("height") or height
     return abs(stated_width * height - stated_height * width) <= 1.5 * max(width, height, stated_width, stated_height)
 
 
-def _labels_are_as_stored(images: list[_Image], outlines: list[Outline | ImageError]) -> bool:
+def _labels_are_as_stored(images: list[ImageEntry], outlines: Sequence[Outline | ImageError]) -> bool:
     """Some tools ignore EXIF. It shows in the sizes that they state for photos which lie on their side."""
     votes = 0
     for image, outline in zip(images, outlines, strict=True):
@@ -186,7 +175,7 @@ def _labels_are_as_stored(images: list[_Image], outlines: list[Outline | ImageEr
     return votes > 0
 
 
-def _frame(image: _Image, outline: Outline, as_stored: bool) -> Outline:
+def _frame(image: ImageEntry, outline: Outline, as_stored: bool) -> Outline:
     """The picture that the labels were drawn on: its size, and the orientation that still has to be applied."""
     width, height = _upright_size(outline)
     frames = [Outline(height, width, 1), outline]
@@ -196,7 +185,7 @@ def _frame(image: _Image, outline: Outline, as_stored: bool) -> Outline:
     raise ImageError(f"it is {width}×{height}, but was labelled at {image.get('width')}×{image.get('height')}")
 
 
-def _instance(annotation: _Annotation, frame: Outline) -> Instance:
+def _instance(annotation: Annotation, frame: Outline) -> Instance:
     region = parse_region(annotation.get("segmentation"), frame.width, frame.height)
     box, area = annotation.get("bbox"), annotation.get("area")
     if region and not (box and area):
@@ -210,6 +199,16 @@ def _instance(annotation: _Annotation, frame: Outline) -> Instance:
     return Instance(
         annotation["category_id"], corners, area or abs(width * height), bool(annotation.get("iscrowd")), region
     )
+
+
+def _with_numbers(instance: Instance, number: int, annotation: Annotation, frame: Outline) -> tuple[Instance, Stated]:
+    """An outline that encloses nothing stands for a missing one, and must not teach an empty mask."""
+    corners = extent(instance.region) if instance.region else UNKNOWN
+    if corners[0] == corners[2] or corners[1] == corners[3]:
+        instance, corners = replace(instance, region=None), UNKNOWN
+    box = annotation.get("bbox")
+    area = annotation.get("area") or np.nan
+    return instance, Stated(number, frame.width, frame.height, area, box if box and any(box) else UNKNOWN, corners)
 
 
 def _upright(instance: Instance, frame: Outline, outline: Outline) -> Instance:
@@ -233,10 +232,11 @@ def _upright(instance: Instance, frame: Outline, outline: Outline) -> Instance:
     return replace(instance, box=box, area=instance.area * width * height / (frame.width * frame.height), region=region)
 
 
-def _check_boxes(file: Path, pictures: list[Picture]) -> None:
-    """Other formats give a box in shares of the image, or by its corners. Both would be read without an error."""
-    ends = np.array([(*each.box[2:], p.width, p.height) for p in pictures for each in p.instances]).reshape(-1, 4)
-    if len(ends) and ends[:, :2].max() <= 2:
-        raise BadData(f"{file}: expected boxes in pixels, but all lie within the first two; multiply them by the size")
-    if (outside := (ends[:, :2] > 1.05 * ends[:, 2:]).any(1).sum()) > len(ends) / 10:
-        log.warning("%d boxes in %s reach far out of their image; a bbox is [x, y, width, height]", outside, file)
+def _too_many_crowds(pictures: list[Picture]) -> str | None:
+    crowds = [each.crowd for picture in pictures for each in picture.instances]
+    if sum(crowds) <= max(len(crowds) / 2, 2):
+        return None
+    return (
+        f"{sum(crowds)} of the {len(crowds)} annotations have iscrowd 1, so they would be neither learnt nor scored; "
+        "some tools set it on every run-length mask, so set it to 0 on single objects"
+    )

@@ -13,8 +13,8 @@ from ...frontend.errors import ImageError
 from ...models.rcnn.design import Design
 from ...runtime.pictures import decode
 from ..errors import BadData
-from .coco import Box, Instance, Picture
-from .regions import to_pixels, to_rle
+from .coco import Instance, Picture
+from .regions import Box, to_pixels, to_rle
 
 OUTLINE_SIDE = 112  # of a mask over its own box: four times as fine as the network's, however large the picture
 SHORT_SIDES = [side / 800 for side in range(480, 801, 32)]  # Swin's, as shares of the size that is served

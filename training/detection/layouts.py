@@ -23,7 +23,7 @@ def annotation_files(data: Path) -> dict[Role, list[Path]]:
     files = _json_files(data)
     found: dict[Role, list[Path]] = {}
     for path in [path for path in files if holds_annotations(path)] or files[:1]:  # reading that one says what is wrong
-        found.setdefault(_role(path.relative_to(data)), []).append(path)
+        found.setdefault(role_of(path.relative_to(data)), []).append(path)
     if not found:
         raise BadData(
             f"expected COCO annotations in {data}, such as annotations/instances_train2017.json or "
@@ -54,7 +54,7 @@ def find_annotations(data: Path, *roles: Role) -> Path | None:
 def image_finder(file: Path, names: Sequence[str]) -> Callable[[str], Path]:
     """From a `file_name` to its path. Some tools write their own machine's folders there, so those may be dropped."""
     own, above = file.absolute().parent, file.absolute().parent.parent
-    split, role = file.stem.removeprefix("instances_"), _role(Path(file.name))
+    split, role = file.stem.removeprefix("instances_"), role_of(Path(file.name))
     homes = [home for root in (own, above) for home in (root, root / "images", root / "data")]
     splits = [home / split for home in homes]
     if role != "all":
@@ -62,7 +62,7 @@ def image_finder(file: Path, names: Sequence[str]) -> Callable[[str], Path]:
             path
             for home in homes[:2] + homes[3:5]
             for path in sorted(home.glob("*/"))
-            if _role(Path(path.name)) == role
+            if role_of(Path(path.name)) == role
         ]
     folders = [path for folder in splits for path in (folder, folder / "images")] + homes
 
@@ -78,7 +78,7 @@ def image_finder(file: Path, names: Sequence[str]) -> Callable[[str], Path]:
     return max(finders, key=lambda path: sum(path(name).is_file() for name in sample))
 
 
-def _role(path: Path) -> Role:
+def role_of(path: Path) -> Role:
     words = re.findall("[a-z]+", str(path).lower())
     roles: list[Role] = [role for role, pattern in _WORDS.items() if any(re.fullmatch(pattern, word) for word in words)]
     return roles[0] if roles else "all"

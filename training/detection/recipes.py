@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from ...models.rcnn.design import Design
 from ..errors import BadRun
-from ..schedule import Schedule
+from ..schedule import Schedule, SmallSet
 
 WARMUP_STEPS = 500
 
@@ -17,14 +17,19 @@ class Recipe:
     augments: bool = True
     drop_path: float = 0.2
     regions: int = 512  # that each stage learns from, in each image
-    backbone_rate: float = 1  # as a share of the schedule's
+    backbone_rate: float = 1  # of a pretrained one, as a share of the schedule's
     heads: dict[str, int] = field(default_factory=dict)  # fields of `Heads`
 
     def applied_to(self, design: Design) -> Design:
         return replace(design, heads=replace(design.heads, **self.heads)).resized(self.size, self.longest)
 
 
-_PAPER = Recipe(Schedule(epochs=36, batch=16, rate=1e-4, drops=(27 / 36, 33 / 36), clip=float("inf"), micro_batch=2))
+_SMALL = SmallSet(steps=3000, batch=2, scaling=0)
+_PAPER = Recipe(
+    Schedule(
+        epochs=36, batch=16, rate=1e-4, drops=(27 / 36, 33 / 36), clip=float("inf"), micro_batch=2, small_set=_SMALL
+    )
+)
 RECIPES = {
     "paper": _PAPER,  # it follows Swin's detectors, and so does this
     "paper-1.5x": replace(_PAPER, size=1200, longest=1666),

@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 from pycocotools import mask as coco_mask
 
+Box = tuple[float, float, float, float]
 Rle = dict[str, Any]  # `size` [height, width] and compressed `counts`
 Polygons = tuple[np.ndarray, ...]  # each float32 [points, 2] of x and y
 Region = Polygons | Rle
@@ -41,6 +42,15 @@ def to_rle(region: Region, width: int, height: int) -> Rle:
         return region
     parts = coco_mask.frPyObjects([points.ravel().tolist() for points in region], height, width)
     return cast(Rle, coco_mask.merge(parts))
+
+
+def extent(region: Region) -> Box:
+    """The left, top, right and bottom of the box around it."""
+    if isinstance(region, dict):
+        x, y, width, height = coco_mask.toBbox(cast(Any, region)).tolist()
+        return x, y, x + width, y + height
+    points = np.concatenate(region)
+    return (*points.min(0).tolist(), *points.max(0).tolist())
 
 
 def to_pixels(rle: Rle) -> np.ndarray:

@@ -12,8 +12,8 @@ from pycocotools.cocoeval import COCOeval
 
 from ...runtime.names import loosely
 from ...runtime.results import Detection
-from .coco import Box, Picture, Split
-from .regions import to_rle
+from .coco import Picture, Split
+from .regions import Box, to_rle
 
 Result = dict[str, Any]  # an entry of COCO's results file
 FIGURES = ("AP", "AP50", "AP75", "APs", "APm", "APl")

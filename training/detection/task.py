@@ -1,9 +1,6 @@
 """Detection and instance segmentation, for the shared loop."""
 
-import hashlib
 import logging
-import math
-import random
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,14 +16,19 @@ from ...models.trained import MODEL
 from ...runtime.detector import decode, padded
 from ...runtime.pictures import served
 from ..errors import BadData
+from ..files import write_record
 from ..progress import progress_bar
+from ..report import REPORT, DetectionReport, mistake_lines
+from ..run import began_on
+from ..seen import save_seen
 from ..settings import ARCHITECTURE, Settings
 from ..task import Groups, Task
 from ..world import World
-from .coco import Picture, Split, read_split
+from .coco import Picture
+from .data import fingerprint, read_splits
 from .examples import Example, make_example
-from .layouts import find_annotations
 from .losses import RcnnLosses
+from .matching import review_objects
 from .recipes import WARMUP_STEPS, find_recipe
 from .scores import Result, average_precision, coco_results
 
@@ -44,7 +46,7 @@ class Detection(Task):
         options = Options(**settings.model_dump(include=ARCHITECTURE))
         design = self.recipe.applied_to(preset.design).configured(options, scratch=self.start_from is None)
 
-        self.train, self.validation = read_splits(settings)
+        self.train, self.validation = read_splits(settings, began_on(folder))
         self.seen = {each.category for picture in self.train.pictures for each in picture.instances if not each.crowd}
         if not self.seen:
             raise BadData(f"expected labelled objects in {self.train.file}, got none")
@@ -53,13 +55,12 @@ class Detection(Task):
             design = replace(design, heads=replace(design.heads, masks=False))
         self.indices, self.labels = list(self.train.categories), list(self.train.categories.values())
         self.classes = {category: position for position, category in enumerate(self.indices)}
-        self.count, self.fingerprint = len(self.train.pictures), _fingerprint(self.train)
+        self.count, self.fingerprint = len(self.train.pictures), fingerprint(self.train)
 
         self.model = Rcnn(design, len(self.labels), self.recipe.drop_path)
         self.network = RcnnLosses(self.model, self.recipe.regions)
-        schedule = self.recipe.schedule.changed_by(settings)
-        steps = schedule.epochs * math.ceil(self.count / schedule.batch)
-        self.schedule = replace(schedule, warmup=min(schedule.warmup, WARMUP_STEPS / steps))
+        schedule = self.recipe.schedule.for_run(settings, self.count)
+        self.schedule = replace(schedule, warmup=min(schedule.warmup, WARMUP_STEPS / schedule.steps(self.count)))
         self.scores: dict[str, dict[str, float]] = {}
 
     def start(self) -> None:
@@ -69,7 +70,8 @@ class Detection(Task):
             log.warning("there are no weights to convert for %s, so it starts from random ones", self.settings.backbone)
 
     def parameter_groups(self) -> Groups:
-        return self.groups_with(self.model.trunk.backbone.parameters(), self.recipe.backbone_rate)
+        rate = self.recipe.backbone_rate if self.start_from else 1
+        return self.groups_with(self.model.trunk.backbone.parameters(), rate)
 
     def batch(self, indices: Sequence[int]) -> tuple[Example, ...]:
         augments, design = self.recipe.augments, self.model.design
@@ -83,6 +85,7 @@ class Detection(Task):
             results = self.world.gather([result for picture in pictures for result in self.detect(picture)])
         masks = self.model.design.heads.masks
         self.scores = self.world.once(lambda: average_precision(split, results, masks))
+        self.review = review_objects(split, results)
         return {
             f"{kind} {name}": own[name] for kind, own in self.scores.items() for name in ("AP", "AP50") if name in own
         }
@@ -102,33 +105,11 @@ class Detection(Task):
         start = f"a backbone converted from {self.start_from.repository}" if self.start_from else "random weights"
         provenance = f"{self.settings.preset}, trained on {self.count} images from {start}"
         self.model.trained(self.settings.preset, self.labels, self.indices, provenance).save(self.folder / MODEL)
+        save_seen(self.folder, (picture.digest for picture in self.train.pictures))
+        write_record(self.folder / REPORT, DetectionReport(precision=self.scores, **dict(self.review)))
         lines = [f"On {len(self.validation.pictures)} validation images:"]
         for kind, figures in self.scores.items():
             lines.append(f"  {kind:4}  " + "  ".join(f"{name} {value:.3f}" for name, value in figures.items()))
         if unseen := [label for index, label in self.train.categories.items() if index not in self.seen]:
             lines.append(f"{len(unseen)} of the categories had no object to learn from, such as {unseen[0]!r}.")
-        return lines
-
-
-def read_splits(settings: Settings) -> tuple[Split, Split]:
-    """For training and for validation. Where the data has no split of its own, a seeded share is held out."""
-    file = find_annotations(settings.data, "train", "all")
-    if file is None:
-        raise BadData(f"expected training annotations in {settings.data}, but all there are for validation or tests")
-    train = read_split(file)
-    if held_out := find_annotations(settings.data, "val"):
-        return train, read_split(held_out)
-    if len(train.pictures) < 2:
-        raise BadData(f"expected at least two images in {file}, one of them to validate on")
-    count = min(max(round(settings.val_share * len(train.pictures)), 1), len(train.pictures) - 1)
-    log.info("holding out %d of the %d images for validation", count, len(train.pictures))
-    pictures = random.Random(settings.seed).sample(train.pictures, len(train.pictures))
-    return replace(train, pictures=pictures[count:]), replace(train, pictures=pictures[:count])
-
-
-def _fingerprint(split: Split) -> str:
-    digest = hashlib.sha256(repr(split.categories).encode())
-    for picture in split.pictures:
-        objects = [(each.category, each.box, each.area, each.crowd) for each in picture.instances]
-        digest.update(repr((picture.path.name, picture.width, picture.height, objects)).encode())
-    return digest.hexdigest()
+        return lines + mistake_lines(self.review)

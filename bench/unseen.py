@@ -1,0 +1,80 @@
+"""The images to score a model on: those that it was not trained on."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..runtime.bundle import Bundle
+from ..training import format1
+from ..training.copies import conflicts, file_digest
+from ..training.detection.coco import Split, validation_split
+from ..training.detection.data import labelled_twice
+from ..training.detection.layouts import role_of
+from ..training.folders import class_folders, files_of, find_splits, name_skipped
+from ..training.seen import load_seen
+from ..training.settings import Settings
+from ..training.splits import split_classes, split_items
+from .errors import BadData
+
+log = logging.getLogger(__name__)
+
+
+def unseen_classes(data: Path, bundle: Bundle | None) -> tuple[Path, list[Path], int]:
+    """The folder of classes that `data` has for validation, its files to score, and how many were left out."""
+    if not data.is_dir():
+        raise BadData(f"expected a folder of images, got {str(data)!r}")
+    splits, strays = find_splits(data), {}
+    folder = splits.val or splits.test or splits.train
+    classes = class_folders(folder, strays)
+    name_skipped(strays)
+    if not classes:
+        raise BadData(f"expected one subfolder of images for each class in {folder}, got none")
+    digests = {path: file_digest(path) for path in files_of(classes)}
+    conflicts((path, digests[path], label) for label, paths in classes.items() for path in paths)
+
+    def by_default() -> Sequence[Path]:
+        return files_of(split_classes(class_folders(folder, {}, format1.images), Settings(preset="", data=data))[0])
+
+    trained = _trained_on(bundle, digests, by_default if folder == splits.train else None)
+    return folder, [path for path in digests if path not in trained], len(trained)
+
+
+def unseen_objects(data: Path, bundle: Bundle | None) -> tuple[Split, int]:
+    """The split of `data` to score on, and how many of its images were left out."""
+    split = validation_split(data)
+    labelled_twice(split)
+
+    def by_default() -> Sequence[Path]:
+        return [each.path for each in split_items(split.pictures, Settings(preset="", data=data))[0]]
+
+    held_out = role_of(Path(split.file.name) if data.is_file() else split.file.relative_to(data)) in ("val", "test")
+    trained = _trained_on(bundle, {each.path: each.digest for each in split.pictures}, None if held_out else by_default)
+    kept = [each for each in split.pictures if each.path not in trained]
+    return replace(split, pictures=kept), len(split.pictures) - len(kept)
+
+
+def _trained_on(
+    bundle: Bundle | None, digests: Mapping[Path, str], by_default: Callable[[], Sequence[Path]] | None
+) -> set[Path]:
+    """`by_default` gives what a run with default options trains on, unless the data is a validation set."""
+    if bundle is None:
+        return set()
+    seen = load_seen(bundle.folder)
+    if (
+        seen is None
+        and by_default
+        and (count := re.search(r"(?:trained|tuned).* on (\d+) images", bundle.manifest.weights))
+    ):
+        files, unknown = by_default(), f"{bundle.name} has no record of its training images"
+        if len(files) == int(count[1]):
+            log.warning("%s; they are taken to be those of this data with --seed 0", unknown)
+            seen = {digests[path] for path in files if path in digests}
+        else:
+            log.warning("%s; if any are among these, the figures are too high", unknown)
+    trained = {path for path, own in digests.items() if own in (seen or ())}
+    if len(trained) == len(digests):
+        log.warning("%s was trained on every one of these images, so the figures say nothing of new ones", bundle.name)
+        return set()
+    return trained
