@@ -29,6 +29,8 @@ def true_classes(folder: Path, files: Iterable[Path], labels: Sequence[str]) -> 
         names[file], *below = file.relative_to(folder).parts
         if not below:
             raise BadData(f"{file} is in no class's folder; expected one subfolder for each class")
+    if len(labels) == 1:
+        return _yes_or_no(names, labels[0])
     exact, loose = defaultdict(list), defaultdict(list)
     for index, label in enumerate(labels):
         exact[label].append(index)
@@ -51,6 +53,14 @@ def true_classes(folder: Path, files: Iterable[Path], labels: Sequence[str]) -> 
         if len(classes) > 1:
             raise BadData(f"the folder {name!r} could be class {' or '.join(map(str, classes))}; name it by its index")
     return {file: found[name][0] for file, name in names.items()}
+
+
+def _yes_or_no(names: dict[Path, str], label: str) -> dict[Path, int]:
+    """For a model with one logit: 0 for its label's folder, and 1 for every other."""
+    truths = {file: int(loosely(name) != loosely(label)) for file, name in names.items()}
+    if all(truths.values()):
+        raise BadData(f"the model only scores {label!r}, so expected a folder of that name beside the others")
+    return truths
 
 
 def _synsets(labels: Sequence[str]) -> list[str]:

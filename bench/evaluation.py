@@ -36,26 +36,28 @@ def evaluate(
     model: Model, truths: Mapping[Path, int], show: Callable[[str, float], None], trained_on: int = 0
 ) -> Evaluation:
     by_class: defaultdict[int, list[Answer]] = defaultdict(list)
-    skipped, outcomes = [], []
+    skipped, outcomes, binary = [], [], len(model.labels) == 1
+    labels = [*model.labels, f"not {model.labels[0]}"] if binary else model.labels
     for done, (outcome, file) in enumerate(zip(model.classify_each(truths), truths, strict=True)):
         show(f"classifying {len(truths)} images", done / len(truths))
         if isinstance(outcome, ImageError):
             skipped.append(Skipped(path=as_text(file), error=str(outcome)))
         else:
-            by_class[truths[file]].append(answer := Answer.of(outcome))
+            answer = Answer.of(outcome).yes_or_no() if binary else Answer.of(outcome)
+            by_class[truths[file]].append(answer)
             outcomes.append(Outcome(file, truths[file], answer.classes[0], answer.score))
     if not by_class:
         raise BadData(f"none of the {len(skipped)} images could be read; {skipped[0].path}: {skipped[0].error}")
 
     def of_class(index: int, answers: list[Answer]) -> ClassAccuracy:
         own = Accuracy.of(answers, [index] * len(answers))
-        return ClassAccuracy(index=index, label=model.labels[index], images=len(answers), top1=own.top1, top5=own.top5)
+        return ClassAccuracy(index=index, label=labels[index], images=len(answers), top1=own.top1, top5=own.top5)
 
     answers = [answer for group in by_class.values() for answer in group]
     overall = Accuracy.of(answers, [index for index, group in by_class.items() for _ in group])
     return Evaluation(
         **overall.model_dump(),
-        **dict(review(model.labels, outcomes)),
+        **dict(review(labels, outcomes)),
         model=model.info,
         trained_on=trained_on,
         images=len(answers),

@@ -1,7 +1,7 @@
 """How good answers are: against the truth, and against another model's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydantic import BaseModel
@@ -20,6 +20,10 @@ class Answer:
     @classmethod
     def of(cls, result: Classification) -> "Answer":
         return cls(tuple(p.index for p in result.predictions[:5]), result.predictions[0].score, result.passes)
+
+    def yes_or_no(self) -> "Answer":
+        """That of a model with one logit, as one of two classes: 0 for its label, and 1 for anything else."""
+        return replace(self, classes=(0, 1)) if self.score >= 0.5 else Answer((1, 0), 1 - self.score, self.passes)
 
 
 def calibration_error(scores: np.ndarray, right: np.ndarray) -> float:

@@ -49,7 +49,7 @@ def from_folder(folder: Path, labels: Sequence[str], limit: int, set_aside: int 
     spare = sorted({*found} - {*files})
     notes = [f"{len(files)} of its {len(found)} images were raced."] if spare else []
     truths = {}
-    if any(file.parent != folder for file in files):
+    if len(labels) > 1 and any(file.parent != folder for file in files):
         try:
             truths = true_classes(folder, files, labels)
         except BadData as error:

@@ -8,7 +8,8 @@ from pathlib import Path
 from PIL import PngImagePlugin
 
 from ..frontend.errors import ImageError
-from ..frontend.formats import identify, translated_errors
+from ..frontend.formats import translated_errors
+from ..frontend.image import probe
 from ..runtime.sources import encoded
 from .folders import is_hidden, named_as_image
 
@@ -54,7 +55,7 @@ def _was_refused(path: Path) -> bool | None:
     """None for a JPEG without its end marker, which was refused if it lacked any of its picture too."""
     try:
         data = bytes(encoded(path))
-        kind = identify(memoryview(data))
+        kind = probe(data).kind
         if kind == "PNG":
             with translated_errors(kind):  # Pillow's limit on metadata applied
                 PngImagePlugin.PngImageFile(io.BytesIO(data)).load()

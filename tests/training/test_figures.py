@@ -11,10 +11,13 @@ from PIL import Image
 from shapes import DISC, SCENES, WEDGE, edit, reduced, write_shapes
 from typer.testing import CliRunner
 
+from dcformer.bench import evaluation
+from dcformer.bench.classes import true_classes
 from dcformer.bench.unseen import unseen_classes, unseen_objects
 from dcformer.cli.main import app
 from dcformer.models.trained import Trained, load_validation
 from dcformer.pictures.confusion import confusion_chart
+from dcformer.runtime.results import Classification, ModelInfo, Prediction
 from dcformer.training.copies import file_digest
 from dcformer.training.detection.coco import read_split
 from dcformer.training.detection.data import read_splits
@@ -103,6 +106,19 @@ def test_eval_leaves_out_training_images_and_shows_its_mistakes(tiny_bundle, tmp
     assert len(wrong) == round(3 * (1 - result["top1"])) > 0
     text = evaluate("--all").stdout
     assert "Confusion matrix" in text and wrong[0] in text and wrong[0].replace("01.jpg", "00.jpg") in text
+
+
+def test_a_model_with_one_logit_is_right_where_its_score_falls_on_the_right_side_of_a_half():
+    scores = {Path("Cracked/a"): 0.9, Path("Cracked/b"): 0.2, Path("whole/c"): 0.1, Path("0/d"): 0.4}
+    replies = [[Prediction(index=0, label="cracked", score=score)] for score in scores.values()]
+    model = SimpleNamespace(
+        labels=["cracked"],
+        info=ModelInfo(backend="", precision="", device="", name="", task="classify", classes=1, weights=""),
+        classify_each=lambda _: (Classification(model="", width=1, height=1, predictions=each) for each in replies),
+    )
+    result = evaluation.evaluate(model, true_classes(Path(), scores, model.labels), lambda *_: None)
+    assert result.top1 == 0.75
+    assert [tuple(dict(each).values()) for each in result.mistakes] == [("Cracked/b", "cracked", "not cracked", 0.8)]
 
 
 def test_a_detectors_mistakes_are_wrong_classes_missed_objects_and_false_ones(tmp_path):

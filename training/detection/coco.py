@@ -95,8 +95,8 @@ def read_split(file: Path, literal: bool = False) -> Split:
         instances = []
         for number, annotation in annotations.pop(image["id"], ()):
             frame = label_studio_frame(annotation, whole) if label_studio else whole
-            annotation = annotation if literal else as_drawn(content, annotation, frame)
             try:
+                annotation = annotation if literal else as_drawn(content, annotation, frame)
                 instance = _instance(annotation, frame)
             except ValueError as error:
                 raise BadData(f"{file}: annotations[{number}]: {error}; correct or remove it") from error

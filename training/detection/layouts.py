@@ -34,11 +34,12 @@ def annotation_files(data: Path) -> dict[Role, list[Path]]:
 
 def is_coco(data: Path) -> bool:
     """As against a folder of classes, or of plain photos."""
-    return data.suffix == ".json" if data.is_file() else any(map(holds_annotations, _json_files(data)))
+    return data.suffix.lower() == ".json" if data.is_file() else any(map(holds_annotations, _json_files(data)))
 
 
 def _json_files(data: Path) -> list[Path]:
-    files = sorted(path for pattern in ("*.json", "*/*.json", "*/annotations/*.json") for path in data.glob(pattern))
+    patterns = "*.json", "*/*.json", "*/annotations/*.json"
+    files = sorted(path for pattern in patterns for path in data.glob(pattern, case_sensitive=False))
     return [path for path in files if not path.name.startswith(_OTHER_TASKS) and path.is_file()]
 
 

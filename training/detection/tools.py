@@ -32,12 +32,12 @@ def as_drawn(content: CocoFile, annotation: Annotation, frame: Outline) -> Annot
     """The annotation in COCO's own terms. A box that is left out has to be taken from the outline."""
     attributes, segmentation = _fields(annotation.get("attributes")), annotation.get("segmentation")
     from_cvat = "occluded" in attributes or content.get("licenses") == _DATUMARO_LICENSES
-    changed, box, angle = annotation.copy(), annotation.get("bbox"), attributes.get("rotation")
+    changed, box, angle = annotation.copy(), annotation.get("bbox"), _degrees(attributes.get("rotation"))
     if from_cvat and isinstance(segmentation, dict):  # it marks every brush mask and ellipse as a crowd
         changed["iscrowd"] = attributes.get("is_crowd") is True
     if isinstance(segmentation, list) and all(isinstance(each, list) and len(each) == 2 for each in segmentation):
         changed["segmentation"] = segmentation and [segmentation]  # one polygon, as a list of points
-    if box and isinstance(angle, int | float) and math.isfinite(angle) and angle % 180:
+    if box and angle % 180:
         changed["bbox"] = None if segmentation else _around_rotated(box, angle, frame)
     elif box and segmentation and not any(box[2:]):
         changed["bbox"] = None
@@ -51,6 +51,16 @@ def _around_rotated(box: Box, degrees: float, frame: Outline) -> Box:
     reach = (cos * sides + sin * sides[::-1]) / 2
     start, end = ((corner + sides / 2 + way * reach).clip(0, (frame.width, frame.height)) for way in (-1, 1))
     return tuple(np.r_[start, end - start].tolist())
+
+
+def _degrees(rotation: Any) -> float:
+    try:
+        degrees = float(rotation)
+    except (TypeError, ValueError):  # none, or a user's own attribute of that name
+        return 0
+    if not math.isfinite(degrees):
+        raise ValueError(f"expected a rotation in degrees, got {rotation}")
+    return degrees
 
 
 def _fields(value: object) -> dict[str, Any]:

@@ -45,6 +45,7 @@ def test_polygons_run_lengths_crowds_empty_images_and_gaps_in_ids(file):
         ("train/_annotations.coco.json", "train"),
         ("result.json", "images"),
         ("labels.json", "data"),
+        ("LABELS.JSON", "data"),
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -89,6 +90,7 @@ def test_labels_end_up_on_the_upright_photo(tmp_path, orientation, as_stored):
         (lambda c: c["annotations"][0]["segmentation"].update(counts=[5, 5]), "to cover 12288 pixels, got 10"),
         (lambda c: c["annotations"][0]["segmentation"].update(size=[128, 96]), "its image's size"),
         (lambda c: [each.update(bbox=[0.1, 0.1, 0.5, 0.5]) for each in c["annotations"]], "boxes in pixels"),
+        (lambda c: c["annotations"][1].update(attributes={"rotation": float("nan")}), "a rotation in degrees"),
         (lambda c: c["images"][0].update(file_name="gone.jpg"), "1 of the 3 images .* such as 'gone.jpg'"),
     ],
 )
