@@ -26,7 +26,8 @@ def unseen_classes(data: Path, bundle: Bundle | None) -> tuple[Path, list[Path],
     if not data.is_dir():
         raise BadData(f"expected a folder of images, got {str(data)!r}")
     splits, strays = find_splits(data), {}
-    folder = splits.val or splits.test or splits.train
+    labelled_test = splits.test if splits.test and any(splits.test.glob("[!.]*/")) else None
+    folder = splits.val or labelled_test or splits.train
     classes = class_folders(folder, strays)
     name_skipped(strays)
     if not classes:

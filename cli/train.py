@@ -100,10 +100,10 @@ def train(
     except KeyboardInterrupt:
         complain("stopped; to continue from the last checkpoint, run the same command with --resume")
         raise
-    for line in lines:
-        print(printable(line))
     if lines:  # under torchrun, in one process
         _draw_confusion(out)
+    for line in lines:
+        print(printable(line))
 
 
 def _draw_confusion(run: Path) -> None:

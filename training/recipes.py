@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from ..models.options import Options
 from .augment import Augmentation
 from .errors import BadRun
-from .schedule import Schedule, SmallSet
+from .schedule import Schedule
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,9 @@ class Recipe:
 
 
 _STRONG = Augmentation(area=0.08, flip=True, strong=True)
-_SMALL = SmallSet(steps=1000, batch=32, scaling=0.5)
-_PAPER = Recipe(Schedule(epochs=300, batch=1024, rate=1e-3, small_set=_SMALL), _STRONG, drop_path=0.2, decoder=True)
+_PAPER = Recipe(Schedule(epochs=300, batch=1024, rate=1e-3), _STRONG, drop_path=0.2, decoder=True)
 _TABLE_4 = replace(_PAPER, decoder=False)
-_DENSE = Recipe(Schedule(epochs=100, batch=128, rate=5e-4, warmup=0.2, small_set=_SMALL), _STRONG, drop_path=0.2)
+_DENSE = Recipe(Schedule(epochs=100, batch=128, rate=5e-4, warmup=0.2), _STRONG, drop_path=0.2)
 _CIFAR = replace(_DENSE, augmentation=replace(_STRONG, area=0.6), options=Options(crop=1.0))
 _QUICK = Recipe(Schedule(epochs=30, batch=64, rate=1e-3, scaling=0.5), Augmentation(area=0.7, flip=True))
 

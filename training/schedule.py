@@ -12,7 +12,6 @@ class SmallSet:
 
     steps: int
     batch: int  # the least
-    scaling: float  # in place of the schedule's
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Schedule:
         return self.epochs * math.ceil(examples / self.batch)
 
     def for_run(self, settings: Settings, examples: int) -> "Schedule":
-        """With the user's options, and enough steps where those leave the choice."""
+        """With the user's options, and enough steps where those leave the choice. A small set keeps the rate."""
         small = self.small_set
         if small is None or settings.format1 or self.steps(examples) >= small.steps:
             return self.changed_by(settings)
@@ -41,7 +40,7 @@ class Schedule:
         batch = settings.batch_size or batch
         epochs = max(math.ceil(small.steps / math.ceil(examples / batch)), self.epochs)
         eval_every = max((settings.epochs or epochs) // self.epochs, 1)
-        longer = replace(self, epochs=epochs, scaling=small.scaling, eval_every=eval_every)
+        longer = replace(self, epochs=epochs, scaling=0, eval_every=eval_every)
         return longer.changed_by(settings.model_copy(update={"batch_size": batch}))
 
     def changed_by(self, settings: Settings) -> "Schedule":

@@ -91,6 +91,13 @@ def test_eval_scores_what_a_classifiers_run_held_out(colours, tmp_path):
     assert unseen_classes(data, as_bundle(run)) == (data, held, 27)
 
 
+def test_eval_takes_a_test_folder_only_if_it_has_classes(tmp_path):
+    write_classes(tmp_path / "train", 1), write_classes(tmp_path, 1, {"test": (0, 0, 0)})
+    assert unseen_classes(tmp_path, None)[0] == tmp_path / "train"
+    write_classes(tmp_path / "test", 1)
+    assert unseen_classes(tmp_path, None)[0] == tmp_path / "test"
+
+
 def test_eval_leaves_out_training_images_and_shows_its_mistakes(tiny_bundle, tmp_path):
     data = write_classes(tmp_path / "data", 2, {"0": (200, 0, 0), "1": (0, 200, 0), "2": (0, 0, 200)})
     bundle = shutil.copytree(tiny_bundle, tmp_path / "bundle")
@@ -148,6 +155,7 @@ def test_a_chart_keeps_the_most_confused_classes_and_shows_their_names_as_text()
     reviewed = review(labels, outcomes)
     assert reviewed.confusion.matrix(3) == ([labels[70], labels[99], "(98 others)"], [[0, 1, 0], [0, 1, 0], [0, 0, 98]])
     assert json.loads(reviewed.model_dump_json())["mistakes"][0]["path"] == r"\xe9.jpg"
+    confusion_chart(review(labels, []).confusion).draw_without_rendering()
     chart = confusion_chart(review(labels, outcomes[70:72]).confusion)
     chart.draw_without_rendering()  # as mathematics, these names would raise
     assert [(each.get_position(), each.get_text()) for each in chart.axes[0].texts] == [((2, 0), "1"), ((1, 1), "1")]

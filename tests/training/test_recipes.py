@@ -3,6 +3,7 @@ import re
 import shlex
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from dcformer.models.pretrained import pretrained
 from dcformer.models.trained import Trained, load_validation
 from dcformer.runtime.pictures import served
 from dcformer.training.classification import Classification
+from dcformer.training.mistakes import Outcome
 from dcformer.training.plan import make_plan
 from dcformer.training.probe import fit_head
 from dcformer.training.recipes import RECIPES
@@ -168,8 +170,9 @@ def test_the_fitted_head_does_not_depend_on_the_features_units():
 
 
 def test_the_report_names_each_classs_commonest_mistake():
-    report = Report.of(["a", "b", "c"], truths=[0, 0, 0, 0, 1], answers=[0, 2, 2, 1, 1])
-    assert [line.split() for line in report.lines()[1:]] == [
+    pairs = (0, 0), (0, 2), (0, 2), (0, 1), (1, 1)
+    report = Report.of(["a", "b", "c"], [Outcome(Path("a.jpg"), *pair, 0.5) for pair in pairs])
+    assert [line.split() for line in report.lines()[1:5]] == [
         ["a", "25.0%", "1/4", "c"],
         ["b", "100.0%", "1/1"],
         ["c", "-", "0/0"],

@@ -21,7 +21,6 @@ from dcformer.training import run as runs
 from dcformer.training.detection.recipes import find_recipe
 from dcformer.training.errors import BadRun, Diverged
 from dcformer.training.objective import Objective
-from dcformer.training.recipes import RECIPES
 from dcformer.training.report import Report
 from dcformer.training.schedule import Schedule
 from dcformer.training.settings import Settings
@@ -226,13 +225,6 @@ def test_a_detector_gets_3000_steps_on_a_small_set(images, options, expected):
     schedule = find_recipe(None).schedule.for_run(Settings(preset="", data=".", **options), images)
     assert (schedule.batch, schedule.epochs, schedule.rate) == expected
     assert schedule.epochs // schedule.eval_every < 2 * 36
-
-
-@pytest.mark.parametrize("recipe", ["paper", "dense"])
-def test_a_classifier_from_scratch_gets_1000_steps_on_a_small_set(recipe):
-    schedule, settings = RECIPES[recipe].schedule, Settings(preset="", data=".")
-    assert 1000 <= schedule.for_run(settings, 90).steps(90) < 1010
-    assert schedule.for_run(settings, 50_000) == schedule
 
 
 def test_a_tiny_input_trains_in_float32_where_the_cpu_would_take_bfloat16(colours, tmp_path, monkeypatch, caplog):

@@ -24,7 +24,7 @@ class Recipe:
         return replace(design, heads=replace(design.heads, **self.heads)).resized(self.size, self.longest)
 
 
-_SMALL = SmallSet(steps=3000, batch=2, scaling=0)
+_SMALL = SmallSet(steps=3000, batch=2)
 _PAPER = Recipe(
     Schedule(
         epochs=36, batch=16, rate=1e-4, drops=(27 / 36, 33 / 36), clip=float("inf"), micro_batch=2, small_set=_SMALL
