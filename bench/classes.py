@@ -1,6 +1,7 @@
 """A folder with one subfolder for each class."""
 
 import importlib.util
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -15,9 +16,9 @@ def images_in(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise BadData(f"expected a folder of images, got {str(folder)!r}")
     linked = [path for path in folder.iterdir() if path.is_symlink() and path.is_dir() and path.name[0] != "."]
-    files = sorted(file for root in (folder, *linked) for file in images_under(root))
+    files = sorted({file for root in (folder, *linked) for file in images_under(root)})
     if not files:
-        raise BadData(f"{folder} holds no JPEG, PNG, WebP or HEIC file")
+        raise BadData(f"{folder} holds no JPEG or other image")
     return files
 
 
@@ -28,6 +29,8 @@ def true_classes(folder: Path, files: Iterable[Path], labels: Sequence[str]) -> 
         names[file], *below = file.relative_to(folder).parts
         if not below:
             raise BadData(f"{file} is in no class's folder; expected one subfolder for each class")
+    if len(labels) == 1:
+        return _yes_or_no(names, labels[0])
     exact, loose = defaultdict(list), defaultdict(list)
     for index, label in enumerate(labels):
         exact[label].append(index)
@@ -36,6 +39,7 @@ def true_classes(folder: Path, files: Iterable[Path], labels: Sequence[str]) -> 
 
     def matches(name: str) -> list[int]:
         numbered = [int(name)] if name.isdecimal() and int(name) < len(labels) else []
+        name = unicodedata.normalize("NFC", name) if name not in exact else name  # as training names its classes
         return exact.get(name) or loose.get(loosely(name)) or synsets.get(name) or numbered
 
     found = {name: matches(name) for name in dict.fromkeys(names.values())}
@@ -49,6 +53,14 @@ def true_classes(folder: Path, files: Iterable[Path], labels: Sequence[str]) -> 
         if len(classes) > 1:
             raise BadData(f"the folder {name!r} could be class {' or '.join(map(str, classes))}; name it by its index")
     return {file: found[name][0] for file, name in names.items()}
+
+
+def _yes_or_no(names: dict[Path, str], label: str) -> dict[Path, int]:
+    """For a model with one logit: 0 for its label's folder, and 1 for every other."""
+    truths = {file: int(loosely(name) != loosely(label)) for file, name in names.items()}
+    if all(truths.values()):
+        raise BadData(f"the model only scores {label!r}, so expected a folder of that name beside the others")
+    return truths
 
 
 def _synsets(labels: Sequence[str]) -> list[str]:
