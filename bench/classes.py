@@ -12,11 +12,9 @@ from .errors import BadData
 
 
 def images_in(folder: Path) -> list[Path]:
-    """Links to folders are followed at the top, since that is how a subset of classes is usually made."""
     if not folder.is_dir():
         raise BadData(f"expected a folder of images, got {str(folder)!r}")
-    linked = [path for path in folder.iterdir() if path.is_symlink() and path.is_dir() and path.name[0] != "."]
-    files = sorted({file for root in (folder, *linked) for file in images_under(root)})
+    files = sorted(images_under(folder))
     if not files:
         raise BadData(f"{folder} holds no JPEG or other image")
     return files

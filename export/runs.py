@@ -1,5 +1,6 @@
 """Whatever `dcformer export` is given, to a bundle."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from ..models.checkpoints import Hints
 from ..models.opening import Opened, open_preset, open_weights
 from ..models.presets import Preset
 from ..models.trained import Trained
+from ..runtime.bundle import TRAINING_IMAGES
 from ..runtime.errors import BadOption
 from ..runtime.host import core_count
 from .classifier import export_classifier
@@ -26,6 +28,9 @@ def export(
     torch.set_num_threads(core_count())
     with staged(out) as folder:
         weights = open_weights(name, hints or Hints())
+        source = Path(name).expanduser()
+        if (record := (source.parent if source.is_file() else source) / TRAINING_IMAGES).is_file():
+            shutil.copyfile(record, folder / TRAINING_IMAGES)
         if images and isinstance(weights, Preset):
             weights = open_preset(weights)
         if isinstance(weights, Opened):

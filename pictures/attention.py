@@ -59,7 +59,7 @@ class Explainer:
 
     def _look(self, title: str, opened: Opened, coefficients: Tensor) -> Look:
         logits, shares = rollout(opened.model.requires_grad_(False), coefficients, self._plain)
-        score, best = logits.softmax(0).max(0)
+        score, best = (logits.sigmoid() if opened.activation == "sigmoid" else logits.softmax(0)).max(0)
         return Look(title, opened.labels[int(best)], float(score), shares.numpy(), opened.model.spec)
 
 

@@ -11,6 +11,7 @@ from .errors import BackendUnavailable, BadBundle
 from .manifest import FORMAT_VERSION, Manifest
 
 MANIFEST = "manifest.json"
+TRAINING_IMAGES = "training-images.json"  # a run writes it, export copies it, and `eval` reads it
 
 
 def _damaged(folder: Path, cause: str) -> BadBundle:

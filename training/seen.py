@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from ..runtime.bundle import TRAINING_IMAGES
 from .files import read_record, write_record
 
 FORMAT_VERSION = 1
-TRAINING_IMAGES = "training-images.json"
 
 
 class Seen(BaseModel):

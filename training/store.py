@@ -19,6 +19,7 @@ from ..runtime.sources import encoded
 from .errors import BadData
 from .files import replacing
 
+RECIPE = 2  # raise it when the same file starts to give other pixels
 _LARGE = 1_000_000  # pixels; ImageNet is nearly all below this, and would not fit a disk once decoded
 _HEADROOM = 1.5  # a kept picture's short side over the input's, so that most random crops need no enlarging
 
@@ -62,7 +63,7 @@ class Store:
 
     def _kept(self, path: Path, validation: bool) -> Path:
         status = path.stat()
-        key = os.fsencode(f"{path.absolute()} {status.st_size} {status.st_mtime_ns} {validation}")
+        key = os.fsencode(f"{RECIPE} {path.absolute()} {status.st_size} {status.st_mtime_ns} {validation}")
         return self.folder / f"{hashlib.sha256(key).hexdigest()}.npy"
 
 

@@ -28,6 +28,7 @@ from dcformer.runtime.engines.store import build_engine
 from dcformer.runtime.parity import Example
 from dcformer.training.detection.coco import read_split
 from dcformer.training.detection.regions import to_pixels
+from dcformer.training.seen import load_seen
 
 
 def named(names, tensors):
@@ -74,6 +75,10 @@ def test_masks_lie_in_the_pixels_of_a_large_photo_on_its_side(rcnn_run):
         mask = to_pixels(next(each for each in found if each.index == category).mask.model_dump()) > 0
         truth = np.asarray(picture)[..., channel] > 160
         assert (mask & truth).sum() / (mask | truth).sum() > 0.7
+
+
+def test_the_bundle_knows_the_images_that_it_was_trained_on(rcnn_run):
+    assert load_seen(rcnn_run.bundle) == {each.digest for each in read_split(rcnn_run.data / "train.json").pictures}
 
 
 def test_tensorrt_builds_the_trunk(rcnn_run, tmp_path, monkeypatch):
