@@ -47,6 +47,7 @@ class Options:
     calibration: Path | None = None
     limit: int = 200
     plan: Plan = field(default_factory=Plan)
+    gpu_backends: Sequence[str] = ()  # none: those that suit the GPU
     rgb_weights: Path | None = None  # for the GPU's timm rows, in place of a download
 
 
@@ -78,7 +79,7 @@ def run(options: Options, show: Show) -> Report:
             from .gpu import nvjpeg
             from .gpu import rows as gpu
 
-            rows = gpu.contenders(options.models, options.rgb_weights)
+            rows = gpu.contenders(options.models, options.gpu_backends, options.rgb_weights)
             notes.append(f"The RGB rows get the best of nvJPEG's methods: {', '.join(nvjpeg.working_methods())}.")
         else:
             show("preparing the RGB models, which takes a minute the first time", 0)

@@ -89,7 +89,9 @@ def check(folders: Sequence[Path], weights: Path | None, plan: Plan) -> None:
             save_file(timm.create_model(SWIN_T).state_dict(), file)
         bundle = write_bundle(Path(scratch, DEFAULT), file)
         print(tables.markdown([parity(bundle)]), flush=True)
-        options = suite.Options(folders, [str(bundle.folder)], "gpu", plan=plan, rgb_weights=file)
+        options = suite.Options(
+            folders, [str(bundle.folder)], "gpu", plan=plan, gpu_backends=["torch"], rgb_weights=file
+        )
         report = suite.run(options, lambda *_: None)
     print("", tables.markdown([*tables.of_report(report), *[SEEDED] * (weights is None)]), sep="\n")
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import io
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
-from ...frontend.packet import example_jpeg
+from ...export.samples import dead_leaves
 from ...runtime.cuda.devices import cuda_version, find_gpus
 from ...runtime.cuda.lane import CudaError, Lane
 from ..errors import BenchFailed
@@ -169,11 +170,12 @@ class Decoder:
 def working_methods() -> list[str]:
     """Those that this GPU has. Where it has JPEG engines, a race without them would flatter us, and is refused."""
     lane = Lane(gpu := find_gpus()[0])
+    dead_leaves(640, 640, 0).save(file := io.BytesIO(), "JPEG")
     methods, causes = [], []
     for method in *ON_ENGINES, *ON_THREADS:
         try:
-            decoder = Decoder(lane, method, 128)
-            decoder.decode([np.frombuffer(example_jpeg(), np.uint8)])
+            decoder = Decoder(lane, method, 256)
+            decoder.decode([np.frombuffer(file.getvalue(), np.uint8)])
             lane.wait()
             methods.append(method)
         except (CudaError, Undecodable) as error:

@@ -21,7 +21,7 @@ IMAGENET_CLASSES = 1000
 
 
 def raced_backends() -> list[str]:
-    """The one that `auto` takes for a Swin here, and then TensorRT if that is another."""
+    """Our kernels and TensorRT, where they run; and ONNX Runtime where neither does."""
     gpus = find_gpus()
     backends = ["torch"] * all(gpu.capability >= OLDEST for gpu in gpus)
     try:
@@ -35,9 +35,10 @@ def is_swin(bundle: Bundle) -> bool:
     return bundle.manifest.network is not None and bundle.manifest.network.architecture == "swin"
 
 
-def contenders(models: Sequence[str], weights: Path | None = None) -> list[Contender]:
+def contenders(models: Sequence[str], backends: Sequence[str] = (), weights: Path | None = None) -> list[Contender]:
     """Each backend of ours also runs RGB Swin, once for each of nvJPEG's methods. `weights` are timm's Swin-T's."""
-    bundles, methods, (usual, *others) = [resolve(model) for model in models], working_methods(), raced_backends()
+    bundles, methods = [resolve(model) for model in models], working_methods()
+    usual, *others = backends or raced_backends()
     swin = bundles[0] if is_swin(bundles[0]) else resolve()
 
     def rgb(name: str, role: Role, backend: str) -> list[Contender]:
