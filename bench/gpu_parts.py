@@ -11,10 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..frontend.image import probe
-from ..frontend.packet import Packet, pack
 from ..hub.store import resolve
-from ..runtime.backend import JPEG, Backend
+from ..runtime.backend import Backend
 from ..runtime.bundle import Bundle
 from ..runtime.parity import known_answers
 from ..runtime.selection import BACKENDS, try_backends
@@ -54,10 +52,6 @@ def infer(backend: Backend, graph: str, images: Sequence[np.ndarray]) -> object:
     return backend.run(graph, {backend.bundle.manifest.graphs[graph].inputs[0].name: images}, threads=backend.lanes)
 
 
-def read_and_infer(backend: Backend, packets: Sequence[Packet]) -> object:
-    return backend.run(JPEG, dict(zip(Packet._fields, zip(*packets, strict=True), strict=True)), threads=backend.lanes)
-
-
 def main(bundle: Bundle, folders: Sequence[Path]) -> None:
     workloads = {each.name: [np.fromfile(f, np.uint8) for f in islice(images_under(each), 200)] for each in folders}
     print("| part | ms at batch 1 | images a second |\n|---|--:|--:|")
@@ -72,10 +66,6 @@ def main(bundle: Bundle, folders: Sequence[Path]) -> None:
                         backend.lanes,
                         backend.max_batch,
                     )
-                for workload, files in workloads.items() if backend.reads_jpeg else ():
-                    packets = [p for file in files if (p := pack(file.data, probe(file.data), bundle.manifest.spec))]
-                    title = f"{name}, reading and its passes, {len(packets)} baseline files of {workload}"
-                    row(title, partial(read_and_infer, backend), packets, backend.lanes, backend.max_batch)
     for method in working_methods() if folders else ():
         rgb = RgbSwin(bundle, raced_backends()[0], method, cascade=False)
         for workload, files in workloads.items():

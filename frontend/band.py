@@ -59,8 +59,8 @@ class Extent(NamedTuple):
     whole: bool  # the scan must be read to its end, to show that it has one
 
 
-def plan_axes(frame: Frame, crop: Crop) -> np.ndarray:
-    """`Band.axes` for the crop."""
+def plan_band(frame: Frame, crop: Crop, quantizers: dict[int, np.ndarray]) -> Band:
+    """An empty band for the crop."""
     axes = []
     for reach, component in zip(_REACH, frame.components, strict=False):
         stretches = frame.down // component.down, frame.across // component.across
@@ -69,19 +69,13 @@ def plan_axes(frame: Frame, crop: Crop) -> np.ndarray:
             first, end = span.first // (8 * stretch), -(-span.end // (8 * stretch))
             frequencies = min(math.ceil(8 * reach * stretch / step + _LEAK), 8)
             axes.append((first, end - first, frequencies, stretch, smooth and stretch == 2))
-    return np.array(axes, AXIS).reshape(-1, 2)
-
-
-def plan_band(frame: Frame, crop: Crop, quantizers: dict[int, np.ndarray]) -> Band:
-    """An empty band for the crop."""
-    axes = plan_axes(frame, crop)
-    rows, columns = (max(axis[1] * axis[2] for axis in direction) for direction in axes.T.tolist())
+    rows, columns = (max(axis[1] * axis[2] for axis in axes[direction::2]) for direction in range(2))
     values = np.zeros((len(quantizers), rows + 1, -(-columns // TILE_COLUMNS) * TILE_COLUMNS), np.int16)
     tables = np.array([quantizers[plane] for plane in range(len(quantizers))], np.float32)
-    return Band(crop, axes, values, tables)
+    return Band(crop, np.array(axes, AXIS).reshape(-1, 2), values, tables)
 
 
-def lay_out(frame: Frame, scan: Scan, axes: np.ndarray, whole: bool) -> tuple[Extent, np.ndarray, np.ndarray]:
+def lay_out(frame: Frame, scan: Scan, band: Band, whole: bool) -> tuple[Extent, np.ndarray, np.ndarray]:
     """A scan as the kernels take it: its extent, its members and their distinct pairs of Huffman tables."""
     pairs = list(dict.fromkeys(scan.tables))
     members = [
@@ -89,7 +83,7 @@ def lay_out(frame: Frame, scan: Scan, axes: np.ndarray, whole: bool) -> tuple[Ex
         for plane, tables in zip(scan.planes, scan.tables, strict=True)
     ]
     plane, down, across, _ = members[0]
-    (top, rows, *_), (left, columns, *_) = axes[plane].tolist()
+    (top, rows, *_), (left, columns, *_) = band.axes[plane].tolist()
     edges = top // down, -(-(top + rows) // down), left // across, -(-(left + columns) // across)
     extent = Extent(scan.columns, scan.rows * scan.columns, scan.interval, *edges, whole)
     return extent, np.array(members, MEMBER), np.frombuffer(b"".join(pairs), np.uint8)

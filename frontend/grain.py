@@ -13,7 +13,7 @@ from .jit import routine
 from .spec import Scale
 
 _AMPLITUDE = 0.7  # of one level; over a half, as a decoder and a resize each round
-FLAT = 0.0005  # gray pictures and flat areas have no such noise, so it fades out for coefficients below this
+_FLAT = 0.0005  # gray pictures and flat areas have no such noise, so it fades out for coefficients below this
 NO_GRAIN = np.empty(0, np.float32)
 
 
@@ -29,4 +29,4 @@ def grain(scale: Scale) -> np.ndarray:
 @routine
 def add_grain(noise: np.ndarray, values: np.ndarray) -> None:
     for index in range(len(noise)):
-        values[index] += noise[index] * min(abs(values[index]) * np.float32(1 / FLAT), np.float32(1))
+        values[index] += noise[index] * min(abs(values[index]) * np.float32(1 / _FLAT), np.float32(1))

@@ -18,9 +18,9 @@ from .jit import routine
 TABLE_BYTES = 16 + 256  # as in a DHT segment: the number of codes of each length, then the symbols
 FAST_BITS = 12
 FAST = 1 << FAST_BITS
-TAIL = 256 << (15 - FAST_BITS)  # canonical codes of over FAST_BITS bits are neighbours, and span at most this
-TAIL_START = FAST + TAIL + 1  # where a table keeps the first such code; before it, the entry of an invalid code
-ENTRIES = TAIL_START + 1
+_TAIL = 256 << (15 - FAST_BITS)  # canonical codes of over FAST_BITS bits are neighbours, and span at most this
+_TAIL_START = FAST + _TAIL + 1  # where a table keeps the first such code; before it, the entry of an invalid code
+ENTRIES = _TAIL_START + 1
 END = 64
 DC, AC, PROGRESSIVE_AC = range(3)
 _WIDEST = 11  # extra bits, with 8-bit samples
@@ -58,7 +58,7 @@ def build_table(source: np.ndarray, at: int, kind: int, tables: np.ndarray, tabl
     code = tail = 0  # left-aligned in 16 bits
     symbol = at + 16
     fill(tables, table, table + FAST, 0)
-    fill(tables, table + FAST, table + TAIL_START, describe(0, 16, kind))  # libjpeg too reads a bad code as symbol 0
+    fill(tables, table + FAST, table + _TAIL_START, describe(0, 16, kind))  # libjpeg too reads a bad code as symbol 0
     for length in range(1, 17):
         for _ in range(load(source, at + length - 1)):
             following = code + (1 << (16 - length))
@@ -69,12 +69,12 @@ def build_table(source: np.ndarray, at: int, kind: int, tables: np.ndarray, tabl
             fill(tables, table + start, table + stop, describe(load(source, symbol), length, kind))
             code = following
             symbol += 1
-    store(tables, table + TAIL_START, tail)
+    store(tables, table + _TAIL_START, tail)
 
 
 @routine
 def look_up_long(tables: np.ndarray, table: int, bits: int) -> int:
-    return load(tables, table + FAST + min(top(bits, 16) - load(tables, table + TAIL_START), TAIL))
+    return load(tables, table + FAST + min(top(bits, 16) - load(tables, table + _TAIL_START), _TAIL))
 
 
 @routine

@@ -68,12 +68,8 @@ def _header(memory: int, kind: str, stored: formats.Outline, segments: Segments 
     return Header(width, height, memory, kind, stored, segments)
 
 
-def reads_coefficients(header: Header, spec: InputSpec) -> bool:
-    """Whether the image reaches the model without being decoded to pixels."""
-    return bool(header.segments and header.segments.readable and not _needs_pixels(header, spec))
-
-
-def _needs_pixels(header: Header, spec: InputSpec) -> bool:
+def needs_pixels(header: Header, spec: InputSpec) -> bool:
+    """Whether even a JPEG that our reader takes is decoded to pixels."""
     resize = spec.resize if spec.crop else min(spec.resize, _USUAL_RESIZE)
     return min(header.width, header.height) * _USUAL_RESIZE < _SMALLEST_SIDE * resize or spec.exact
 
@@ -82,7 +78,7 @@ def peak_memory(header: Header, spec: InputSpec) -> int:
     """An upper estimate of the bytes that `read` and `resample` hold at their peak, for any spec."""
     samples = math.prod(spec.scales[0].grid) * max(scale.samples for scale in spec.scales) ** 2
     memory = header.memory
-    if _needs_pixels(header, spec):  # the whole picture, a turned copy, and both passes of an exact resize
+    if needs_pixels(header, spec):  # the whole picture, a turned copy, and both passes of an exact resize
         short, long = sorted((header.width, header.height))
         resized = spec.resize * (long + spec.resize * min(long // short + 1, LONGEST_EXACT)) * spec.exact
         memory += 18 * short * long + 4 * resized
@@ -110,7 +106,7 @@ def read(data: Encoded, header: Header, spec: InputSpec, threads: int = 1) -> Sp
     if not header.segments.readable:
         return jpeg.read_through_pillow(view, header.segments, header.stored, spec)
     band = jpeg.read_band(view, header.segments, spec, threads)  # for pixels too: libjpeg would fill in a cut scan
-    if _needs_pixels(header, spec):
+    if needs_pixels(header, spec):
         with contextlib.suppress(CorruptImage):  # libjpeg is stricter about tables and scans
             return jpeg.read_through_pillow(view, header.segments, header.stored, spec)
     return band

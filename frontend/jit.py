@@ -14,7 +14,7 @@ from .cache import cache_folder
 
 
 @functools.cache
-def fingerprint(folder: Path) -> str:
+def _fingerprint(folder: Path) -> str:
     sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
     return hashlib.sha256(sources + repr(vars(config)["BOUNDSCHECK"]).encode()).hexdigest()[:16]
 
@@ -27,7 +27,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """
     settings: Any = vars(config)
     usual = settings["CACHE_DIR"]
-    settings["CACHE_DIR"] = str(cache_folder() / "kernels" / fingerprint(Path(inspect.getfile(function)).parent))
+    settings["CACHE_DIR"] = str(cache_folder() / "kernels" / _fingerprint(Path(inspect.getfile(function)).parent))
     try:
         return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
     finally:

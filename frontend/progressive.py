@@ -49,7 +49,7 @@ def _read_chains(frame: Frame, body: Body, band: Band, chains: list[list[Scan]],
     for chain in filter(None, shares[part]):
         nonzero = np.zeros(chain[0].rows * chain[0].columns if chain[0].first else 0, np.int64)
         for scan in chain:
-            extent, members, sources = lay_out(frame, scan, band.axes, whole=not body.ended)
+            extent, members, sources = lay_out(frame, scan, band, whole=not body.ended)
             common = body.stream, scan.bounds, sources, extent, scan.refines, scan.shift, band.axes
             if scan.first == 0:
                 reached = read_dc(*common, members, band.values)

@@ -16,7 +16,7 @@ _MISSING = 0  # in place of a block's start; no scan starts at a file's first bi
 
 def read_sequential(frame: Frame, body: Body, band: Band, parts: int) -> None:
     for scan in body.scans:
-        extent, members, sources = lay_out(frame, scan, band.axes, whole=not body.ended)
+        extent, members, sources = lay_out(frame, scan, band, whole=not body.ended)
         size = sum(down * across for _, down, across, _ in members.tolist())
         tables, machine, pieces = prepare(sources, members, extent, scan.bounds, parts)
         found = np.empty(LANES * (size * extent.mcus + 64 * parts), np.int32)

@@ -12,10 +12,6 @@ from .results import BackendInfo
 Arrays = Mapping[str, np.ndarray]
 Batch = Mapping[str, Sequence[np.ndarray]]  # one array an image, so that a backend stacks them where it needs them
 
-# In place of a graph's name: all of a classifier's passes, on the arrays of a `Packet`. It gives `logits`, and
-# `passes`, which is 0 for a file that the host has to read after all.
-JPEG = "/jpeg"
-
 
 class Backend(ABC):
     """A bundle's served graphs, loaded on a device.
@@ -28,7 +24,6 @@ class Backend(ABC):
     lanes: int  # how many calls of `run` may be under way at once
     max_batch: int = 1  # how many images the batcher should gather for one call
     wire_dtype: np.dtype | None = None  # a smaller type that `run` turns inputs into, and so also takes them in
-    reads_jpeg = False  # whether `run` takes `JPEG`
 
     def __init__(self, bundle: Bundle, precision: str | None = None) -> None:
         self.bundle = bundle

@@ -35,7 +35,7 @@ class Batcher:
         self._inherited: Bundle | None = None  # in a forked child, until its backend is opened again
         self._free_lanes = 0
         self.depth = self._use(backend).depth
-        self.info, self.reads_jpeg = backend.info, backend.reads_jpeg
+        self.info = backend.info
         forks.register(self)
 
     @property

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from .backend import Arrays, Backend
 
@@ -10,11 +10,12 @@ log = logging.getLogger(__name__)
 
 
 class Job:
-    """One image for one graph. Jobs for the same graph can share a batch."""
+    """One image for one graph. Jobs of one kind can share a batch."""
 
     def __init__(self, graph: str, inputs: Arrays) -> None:
         self.graph = graph
         self.inputs = inputs
+        self.kind: Hashable = (graph, *[array.shape for array in inputs.values()])
 
 
 class Batches[J: Job]:
@@ -32,9 +33,10 @@ class Batches[J: Job]:
         """The oldest job, and as many others as fit with it."""
         waiting, limit = self.waiting, self.backend.max_batch
         batch, passed_over = [waiting.popleft()], []
+        kind = batch[0].kind
         while waiting and len(batch) < limit:
             job = waiting.popleft()
-            (batch if job.graph == batch[0].graph else passed_over).append(job)
+            (batch if job.kind == kind else passed_over).append(job)
         waiting.extendleft(reversed(passed_over))
         return batch
 
@@ -46,7 +48,7 @@ class Batches[J: Job]:
             try:
                 inputs = {name: [job.inputs[name] for job in batch] for name in batch[0].inputs}
                 return self.backend.run(batch[0].graph, inputs, threads)
-            except Exception as error:  # inputs have been checked, so the fault is the device's and it may last
+            except Exception as error:  # inputs have a fixed shape, so the fault is the device's and it may last
                 name, cause = self.backend.info.backend, str(error).partition("\n")[0]
                 log.exception("the %s backend failed", name)
                 self.failure = f"the {name} backend failed ({cause}); restart the service"

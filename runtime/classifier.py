@@ -6,10 +6,7 @@ from concurrent.futures import Future
 import numpy as np
 from pydantic import InstanceOf
 
-from ..frontend.image import Encoded, Header
-from ..frontend.packet import may_pack, pack, warm_up
-from ..frontend.spec import InputSpec
-from .backend import JPEG
+from ..frontend.image import Header
 from .bundle import Bundle
 from .device import Device
 from .errors import BadOption
@@ -46,9 +43,6 @@ class Classifier(Model):
     def __init__(self, bundle: Bundle, device: Device, workers: Workers | None = None) -> None:
         super().__init__(bundle, device, workers)
         self._activation = ACTIVATIONS[bundle.manifest.activation]
-        self._reads_on_device = device.reads_jpeg and not self.spec.exact
-        if self._reads_on_device:
-            warm_up(self.spec)
 
     def start_classify(self, image: Source, top_k: int = 5) -> Future[Classification]:
         if top_k < 1:
@@ -80,28 +74,7 @@ class Classifier(Model):
     def _start_with_scores[T](
         self, image: Source, answer: Callable[[Header, np.ndarray, int, Stopwatch], T]
     ) -> Future[T]:
-        def on_host(header: Header, _: InputSpec, spectrum: object, watch: Stopwatch) -> T:
-            return answer(header, *self._scores(spectrum, watch), watch)
-
-        def on_device(data: Encoded, header: Header, watch: Stopwatch) -> T | None:
-            found = self._scores_on_device(data, header, watch)
-            return found and answer(header, *found, watch)
-
-        return self._start(image, on_host, on_device if self._reads_on_device else None)
-
-    def _scores_on_device(self, data: Encoded, header: Header, watch: Stopwatch) -> tuple[np.ndarray, int] | None:
-        """As `_scores`, from the file. None if it is unusual or damaged: the host's reader then has the last word."""
-        if not may_pack(header):
-            return None
-        with self._workers.reserve(header.memory) as shrink:
-            watch.lap("queue")
-            if (packet := pack(data, header, self.spec)) is None:
-                return None
-            shrink(packet.layout.nbytes + len(data))
-            watch.lap("read")
-            outputs = self.device.submit(JPEG, packet._asdict(), self._workers.share())
-            watch.lap("infer")
-        return (self._activation(outputs["logits"]), passes) if (passes := outputs["passes"].item()) else None
+        return self._start(image, lambda header, _, read, watch: answer(header, *self._scores(read, watch), watch))
 
     def _scores(self, spectrum: object, watch: Stopwatch) -> tuple[np.ndarray, int]:
         """The scores of the first pass that is sure enough, and how many passes that took."""

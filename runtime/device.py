@@ -9,7 +9,6 @@ from .results import BackendInfo
 class Device(Protocol):
     info: BackendInfo
     depth: int  # how many images should wait here, beyond one for each core, to keep the device busy
-    reads_jpeg: bool  # as a backend's
 
     @property
     def failure(self) -> str | None:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from ..frontend import image as coefficients
 from ..frontend.errors import ImageError
-from ..frontend.image import Encoded, Header
+from ..frontend.image import Header
 from ..frontend.spec import InputSpec
 from .bundle import Bundle
 from .device import Device
@@ -143,12 +143,8 @@ class Model:
         self,
         image: Source,
         answer: Callable[[Header, InputSpec, object, Stopwatch], T],
-        on_device: Callable[[Encoded, Header, Stopwatch], T | None] | None = None,
     ) -> Future[T]:
-        """Read an image on a worker, and have `answer` take it from its header, its own spec and its spectrum.
-
-        `on_device` gets the file first. It gives None for one that the device cannot read.
-        """
+        """Read an image on a worker, and have `answer` take it from its header, its own spec and its spectrum."""
         if self._closed:
             raise BackendFailed(f"{self.name} is closed; load it again")
         watch = Stopwatch()
@@ -165,10 +161,6 @@ class Model:
             header = self.front_end.probe(data)
             spec = self.spec.fitted(header.width, header.height)
             watch.lap("probe")
-            if on_device and coefficients.reads_coefficients(header, spec):
-                found = on_device(data, header, watch)
-                if found is not None:
-                    return found
             with self._workers.reserve(coefficients.peak_memory(header, spec)) as shrink:
                 watch.lap("queue")
                 spectrum = self.front_end.read(data, header, spec, self._workers.share())

@@ -29,9 +29,9 @@ class Candidate:
 
 
 BACKENDS = {  # in the order that `auto` tries them; docs/gpu.md says why
-    "torch": Candidate("torch", "TorchBackend", "gpu", ("triton",)),
     "tensorrt": Candidate("tensorrt", "TensorRtBackend", "gpu", tuple(TENSORRT.builds.values())),
     "tensorrt-rtx": Candidate("tensorrt", "TensorRtRtxBackend", "gpu", tuple(TENSORRT_RTX.builds.values())),
+    "torch": Candidate("torch", "TorchBackend", "gpu", ("triton",)),
     "onnxruntime-cuda": Candidate("onnxruntime_cuda", "OnnxRuntimeCudaBackend", "gpu", ("onnxruntime-gpu",)),
     "numba": Candidate("numba", "NumbaBackend", "cpu", ("numba",)),
     "openvino": Candidate("openvino", "OpenVinoBackend", "cpu", ("openvino",)),

@@ -2,7 +2,7 @@
 
 import contextlib
 import queue
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -17,12 +17,12 @@ from ...runtime.cuda.backend import Ports
 from ...runtime.cuda.buckets import BUCKETS
 from ...runtime.cuda.devices import describe, find_gpus
 from ...runtime.cuda.lane import Lane
-from ...runtime.fused.cascade import Cascade, Stage
 from ...runtime.fused.launch import Launch, on_gpu
 from ...runtime.host import core_count
 from ...runtime.manifest import Manifest, Pass
 from ...runtime.results import BackendInfo, Classification
 from .answer import answer
+from .cascade import Cascade, Stage
 from .networks import Networks, open_networks, patch_shape
 from .nvjpeg import ON_ENGINES, Decoder, Picture, Undecodable
 from .resize import FIELDS, resize, table_row
@@ -41,17 +41,17 @@ class _RgbLane:
             patches = lane.buffer((batch, *patch_shape(graph.spec)), np.dtype(np.float16))
             logits = lane.buffer((batch, len(manifest.labels)), np.dtype(np.float32))
             ports = Ports({graph.inputs[0].name: patches}, {graph.outputs[0].name: logits})
-            front_end = partial(self._resizing, graph.spec, on_gpu(lane, patches))
+            front_end = partial(self._resize, graph.spec, on_gpu(lane, patches))
             stages.append(Stage(step.confidence, front_end, networks.launches(lane, step.graph, ports), logits))
             self._table.host[:] = table_row(Picture(16, 16, 1, patches.address), self._spec)  # for the captures
         self._cascade = Cascade(lane, stages, self._table, captures=not networks.captures_itself)
 
     def logits(self, files: Sequence[np.ndarray], idle: bool) -> np.ndarray:
         self._table.host[: len(files)] = [table_row(picture, self._spec) for picture in self._decoder.decode(files)]
-        return self._cascade.run(len(files), idle)[0]
+        return self._cascade.logits(len(files), spin=idle)
 
-    def _resizing(self, spec: InputSpec, patches: Tensor, picks: Tensor) -> Callable[[int], Sequence[Launch]]:
-        return lambda size: [resize(on_gpu(self.lane, self._table), picks, patches[:size], spec.scales[0].samples)]
+    def _resize(self, spec: InputSpec, patches: Tensor, picks: Tensor, size: int) -> Launch:
+        return resize(on_gpu(self.lane, self._table), picks, patches[:size], spec.scales[0].samples)
 
 
 class RgbSwin(Backend):

@@ -53,7 +53,7 @@ class GpuBackend(Backend):
         try:
             for gpu in [*gpus] * LANES_PER_GPU:  # GPUs alternate in the queue, so a light load uses them all
                 self._all.append(lane := Lane(gpu))
-                self.equip(lane)
+                self._equip(lane)
                 self._free.put(lane)
         except BaseException:
             self.close()
@@ -69,7 +69,7 @@ class GpuBackend(Backend):
 
     def run(self, graph: str, inputs: Batch, threads: int = 1) -> Arrays:
         count = len(next(iter(inputs.values())))
-        with self.free_lane() as lane:
+        with self._free_lane() as lane:
             ports = self._ports[lane, graph]
             for name, images in inputs.items():
                 for row, image in enumerate(images):
@@ -79,7 +79,7 @@ class GpuBackend(Backend):
             return {name: buffer.host[:count].copy() for name, buffer in ports.outputs.items()}
 
     @contextlib.contextmanager
-    def free_lane(self) -> Iterator[Lane]:
+    def _free_lane(self) -> Iterator[Lane]:
         lane = self._free.get()
         try:
             lane.enter()
@@ -109,9 +109,7 @@ class GpuBackend(Backend):
         while self._all:
             self._all.pop().close()
 
-    def equip(self, lane: Lane) -> None:
-        """Give a new lane its buffers and its CUDA graphs."""
-
+    def _equip(self, lane: Lane) -> None:
         def buffer(tensor: Tensor, narrowed: bool) -> Buffer:
             dtype = np.float16 if narrowed and tensor.dtype == "float32" else tensor.dtype
             return lane.buffer((self.max_batch, *filter(None, tensor.shape)), np.dtype(dtype))

@@ -4,7 +4,7 @@ from bisect import bisect_left
 
 from ..manifest import Graph
 
-BUCKETS = (1, 2, 4, 8, 12, 16, 24, 32)
+BUCKETS = (1, 2, 4, 8, 16, 32)
 
 
 def bucket_of(count: int) -> int:

@@ -53,7 +53,6 @@ class Lane:
         self.stream = int(self._stream)
         asleep = driver.CUevent_flags.CU_EVENT_BLOCKING_SYNC | driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
         self._done = self._own(driver.cuEventCreate, driver.cuEventDestroy, asleep)
-        self._reached = self._own(driver.cuEventCreate, driver.cuEventDestroy, asleep)
 
     def enter(self) -> None:
         """Point the calling thread at this lane's GPU, and free it from other threads' captures.
@@ -83,19 +82,6 @@ class Lane:
         call(
             driver.cuMemcpyDtoHAsync, buffer.host.ctypes.data, buffer.address, buffer.host[:count].nbytes, self._stream
         )
-
-    def clear(self, address: int, size: int) -> None:
-        call(driver.cuMemsetD8Async, address, 0, size, self._stream)
-
-    def branch(self) -> "Lane":
-        """Another stream on the same GPU, which closes with this one."""
-        self._cleanup.callback((other := Lane(self.gpu)).close)
-        return other
-
-    def follow(self, other: "Lane") -> None:
-        """What is put on this stream from now on waits for all that is on the other's now."""
-        call(driver.cuEventRecord, other._reached, other._stream)
-        call(driver.cuStreamWaitEvent, self._stream, other._reached, 0)
 
     def capture(self, work: Work) -> Work:
         """The same work as a CUDA graph, which one call launches."""

@@ -6,21 +6,21 @@ import sys
 
 import numpy as np
 
-from ..backend import JPEG, Arrays
+from ..backend import Arrays
 from ..errors import BackendFailed
 from ..wire import put
-from .link import KEPT_BYTES, TICKET, Link, Memory, Port
+from .link import TICKET, Link, Memory, Port
 
 
 class RemoteDevice:
     """A `Device` whose backend is in another process. If that one dies, `submit` never returns: end this one too."""
 
     def __init__(self, link: Link) -> None:
-        self.info, self.reads_jpeg = link.info, link.reads_jpeg
+        self.info = link.info
         self.depth = len(link.bells)
         self._pipe = link.pipe
         self._memory = Memory(link)
-        self._free: queue.LifoQueue[dict[str, Port]] = queue.LifoQueue()  # slots that are not needed take no memory
+        self._free: queue.SimpleQueue[dict[str, Port]] = queue.SimpleQueue()
         for slot in self._memory.slots:
             self._free.put(slot)
         put(np.zeros(1, link.wire_dtype), np.zeros(1, np.float32))  # loads its kernel
@@ -34,13 +34,10 @@ class RemoteDevice:
         try:
             port = slot[graph]
             for name, array in inputs.items():
-                put(port.inputs[name][: len(array)], array)
+                put(port.inputs[name], array)
             port.threads[()] = threads
             os.write(self._pipe, port.ticket.to_bytes(TICKET.itemsize, sys.byteorder))
             os.eventfd_read(port.bell)
-            for name, array in inputs.items():
-                if graph == JPEG and array.nbytes > KEPT_BYTES:
-                    self._memory.trim(port.inputs[name][: len(array)])
             if failure := self.failure:
                 raise BackendFailed(failure)
             return {name: array.copy() for name, array in port.outputs.items()}

@@ -13,14 +13,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...frontend.packet import MAX_LAYOUT_WORDS, MAX_STREAM_WORDS
-from ..backend import JPEG, Arrays
+from ..backend import Arrays
 from ..bundle import Bundle
 from ..manifest import Tensor
 from ..results import BackendInfo
 
 TICKET = np.dtype(np.uint64)  # far below PIPE_BUF, so tickets from several feeders never mingle
-KEPT_BYTES = 6 << 20  # of each input of a slot
 _ALIGNMENT = 64
 _FAILURE_BYTES = 1024
 
@@ -32,28 +30,15 @@ class Link:
     bundle: Bundle
     info: BackendInfo
     wire_dtype: np.dtype | None
-    reads_jpeg: bool
     first_ticket: int
     pipe: int
     memory: int  # a memfd, since /dev/shm holds only 64 MB in a container
     bells: tuple[int, ...]  # an eventfd for each slot
 
     @property
-    def graphs(self) -> dict[str, tuple[Sequence[Tensor], Sequence[Tensor]]]:
-        """The inputs and the outputs of all that can be run. A packet's arrays are given at their longest."""
-        manifest = self.bundle.manifest
-        graphs = {name: (graph.inputs, graph.outputs) for name, graph in manifest.served_graphs.items()}
-        if self.reads_jpeg:
-            lengths = {"layout": MAX_LAYOUT_WORDS, "stream": MAX_STREAM_WORDS, "passes": 1}
-            *packet, passes = (Tensor(name=name, dtype="int32", shape=(None, n)) for name, n in lengths.items())
-            logits = Tensor(name="logits", dtype="float32", shape=(None, len(manifest.labels)))
-            graphs[JPEG] = tuple(packet), (logits, passes)
-        return {**graphs}
-
-    @property
     def tickets(self) -> range:
         """One for each slot and graph."""
-        return range(self.first_ticket, self.first_ticket + len(self.bells) * len(self.graphs))
+        return range(self.first_ticket, self.first_ticket + len(self.bells) * len(self.bundle.manifest.served_graphs))
 
     @property
     def files(self) -> tuple[int, ...]:
@@ -79,8 +64,10 @@ class Memory:
     """A link's slots, mapped into this process."""
 
     def __init__(self, link: Link) -> None:
+        graphs = link.bundle.manifest.served_graphs
         layouts = {
-            name: [_layout(ins, link.wire_dtype), _layout(outs, None)] for name, (ins, outs) in link.graphs.items()
+            name: [_layout(graph.inputs, link.wire_dtype), _layout(graph.outputs, None)]
+            for name, graph in graphs.items()
         }
         slot_size = _ALIGNMENT + max(inputs.itemsize + outputs.itemsize for inputs, outputs in layouts.values())
         size = _FAILURE_BYTES + slot_size * len(link.bells)
@@ -105,12 +92,6 @@ class Memory:
         text = reason.encode(errors="replace")[: _FAILURE_BYTES - 1]
         self._map[1 : 1 + len(text)] = text
         self._map[0] = 1
-
-    def trim(self, array: np.ndarray) -> None:
-        """Give back the pages of a long input's end, so that a few large files do not leave every slot large."""
-        start = array.ctypes.data - np.frombuffer(self._map, np.uint8).ctypes.data
-        first, end = ((start + size) // mmap.PAGESIZE * mmap.PAGESIZE for size in (KEPT_BYTES, array.nbytes))
-        self._map.madvise(mmap.MADV_REMOVE, first, end - first)
 
     def _at(self, offset: int, layout: np.dtype) -> Arrays:
         record = np.ndarray((), layout, self._map, offset)

@@ -49,8 +49,7 @@ class Owner:
         """Fresh memory and tickets for each feeder, so that an answer to a dead one can reach no other."""
         backend = self._batches.backend
         file, bells = memory_file("dcformer"), tuple(os.eventfd(0) for _ in range(slots))
-        offer = backend.bundle, backend.info, backend.wire_dtype, backend.reads_jpeg
-        link = Link(*offer, self._next_ticket, self._pipe, file, bells)
+        link = Link(backend.bundle, backend.info, backend.wire_dtype, self._next_ticket, self._pipe, file, bells)
         memory = Memory(link)
         for each in (file, *bells):
             weakref.finalize(memory, os.close, each)

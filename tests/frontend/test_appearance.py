@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from plain_frontend import SPEC, chunk, distance, encode, front_end, make_spec, picture
 
 from dcformer.frontend import errors
-from dcformer.frontend.image import probe, read, reads_coefficients
+from dcformer.frontend.image import needs_pixels, probe, read
 from dcformer.runtime.pictures import decode
 
 PICTURE = picture(64, 48)
@@ -199,8 +199,8 @@ def test_a_thumbnail_gives_what_its_pixels_give(options):
 
 def test_what_counts_as_a_thumbnail_follows_the_models_size():
     header = probe(encode(picture(300, 192)))
-    assert reads_coefficients(header, SPEC)
-    assert not reads_coefficients(header, make_spec(resize=384, crop=384))
+    assert not needs_pixels(header, SPEC)
+    assert needs_pixels(header, make_spec(resize=384, crop=384))
 
 
 def test_a_thumbnail_that_only_our_reader_takes_is_answered():
@@ -257,5 +257,5 @@ def test_an_exact_spec_gets_torchvisions_own_pixels(size, orientation, resize, s
     data = encode(picture(*size), orientation=orientation)
     image = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
     expected = functional.center_crop(functional.resize(image, [resize] * (1 + stretch), Image.Resampling.BICUBIC), 32)
-    assert not reads_coefficients(probe(data), spec)
+    assert needs_pixels(probe(data), spec)
     assert np.array_equal(read(data, probe(data), spec).picture, expected)

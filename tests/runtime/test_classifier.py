@@ -136,7 +136,7 @@ def test_images_that_wait_for_the_device_leave_room_to_read_more(default_bundle,
         return {"logits": 100 * np.eye(1000, dtype=np.float32)[7]}
 
     info = BackendInfo(backend="held", precision="float16", device="none")
-    device = SimpleNamespace(info=info, depth=128, reads_jpeg=False, submit=submit, close=lambda: None)
+    device = SimpleNamespace(info=info, depth=128, submit=submit, close=lambda: None)
     dead_leaves(*size, 0).save(file := io.BytesIO(), "JPEG")
     with Classifier(Bundle.open(default_bundle), device) as model:
         answers = model.classify([file.getvalue()] * 128)

@@ -14,14 +14,12 @@ import torch  # noqa: E402
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
 from dcformer.bench.gpu.resize import resize  # noqa: E402
-from dcformer.models.presets import DEFAULT, PRESETS  # noqa: E402
 from dcformer.runtime.bundle import Bundle  # noqa: E402
 from dcformer.runtime.cuda.buckets import BUCKETS  # noqa: E402
 from dcformer.runtime.cuda.devices import Gpu  # noqa: E402
 from dcformer.runtime.fused.launch import compile_all  # noqa: E402
 from dcformer.runtime.fused.plan import Plan, Scratch  # noqa: E402
 from dcformer.runtime.fused.weights import Folder  # noqa: E402
-from dcformer.runtime.jpeg.plan import Reading, Resampling  # noqa: E402
 from dcformer.runtime.swin import load_swins  # noqa: E402
 
 
@@ -30,13 +28,6 @@ def test_the_kernels_compute_what_torch_does(tiny_bundle):
     errors = json.loads(subprocess.check_output([sys.executable, "-W", "ignore", script, tiny_bundle]))
     assert len(errors) == 12
     assert not {case: error for case, error in errors.items() if not error < 0.004}
-
-
-def test_the_jpeg_reader_gives_the_hosts_coefficients_or_refuses():
-    script = Path(__file__).parents[1] / "support/interpreted_reader.py"
-    errors = json.loads(subprocess.check_output([sys.executable, "-W", "ignore", script]))
-    close = pytest.approx(0, abs=0.01)
-    assert errors == {"turned": close, "gray with restarts": close, "cut short": None, "progressive": None}
 
 
 @pytest.fixture
@@ -65,14 +56,6 @@ def test_swin_t_compiles_within_a_small_gpus_shared_memory(default_bundle, gpu, 
     plans = [Plan(network, inputs[:size], torch.empty(size, 1000), scratch, gpu) for size in BUCKETS]
     by_tile = {(one.kernel, one.arguments[-3:], *one.options.values()): one for plan in plans for one in plan.launches}
     assert 0 < largest_shared_memory(by_tile.values()) <= gpu.shared_memory
-
-
-@pytest.mark.parametrize("gpu", SMALL, ids=lambda gpu: gpu.name)
-def test_the_jpeg_reader_compiles_too(gpu, largest_shared_memory):
-    spec, words = PRESETS[DEFAULT].spec, torch.empty(1, dtype=torch.int32)
-    reading = Reading(words, words, gpu)
-    resampling = Resampling(reading, spec, words, torch.empty(1, *spec.shape, dtype=torch.float16))
-    assert 0 < largest_shared_memory([*reading.launches, *resampling.launches(1)]) <= gpu.shared_memory
 
 
 @pytest.mark.parametrize("gpu", [Gpu(-1, "T4", (7, 5), 40, 64 << 10)], ids=["T4"])

@@ -106,12 +106,6 @@ def test_whatever_is_not_an_image_fails_alone(model):
         model.classify(5)
 
 
-def test_a_thumbnail_is_never_sent_to_a_devices_reader(model, monkeypatch):
-    thumbnail = encode(picture(60, 40))
-    monkeypatch.setattr(model.device, "reads_jpeg", True)  # which this backend would fail at
-    assert same([model.classify(thumbnail)], [model.classify(Image.open(io.BytesIO(thumbnail)))])
-
-
 def test_a_detector_takes_them_too(tiny_detector):
     with dcformer.load(tiny_detector, backend="onnxruntime") as detector:
         assert detector.detect(PIXELS, 0) == detector.detect(io.BytesIO(FILES[0]), 0)
