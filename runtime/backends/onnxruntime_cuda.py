@@ -14,6 +14,7 @@ from ..cuda.devices import Gpu, check_build, find_gpus
 from ..cuda.lane import Lane, Work
 from ..errors import BackendUnavailable
 from ..float16 import to_float16
+from ..parity import Example
 from ..shapes import fixed
 
 PROVIDER = "CUDAExecutionProvider"
@@ -68,9 +69,9 @@ class OnnxRuntimeCudaBackend(GpuBackend):
 
         return {size: bucket(size) for size in ports.sizes}
 
-    def warm_up(self) -> None:
+    def verify(self, answers: Mapping[str, Example]) -> None:
         self._models.clear()  # every session has been made
-        super().warm_up()
+        super().verify(answers)
 
     def release(self) -> None:
         self._models.clear()

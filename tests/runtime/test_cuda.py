@@ -48,13 +48,14 @@ def test_a_device_that_gives_wrong_answers_is_not_served(tiny_bundle, monkeypatc
     }
     monkeypatch.setattr("dcformer.runtime.cuda.backend.known_answers", lambda _: wrong)
     with pytest.raises(BackendUnavailable, match="differs from its source"):
-        open_backend(bundle, "torch")
+        open_backend(bundle, "gpu")
 
 
 def test_a_second_smaller_gpu_gets_a_replica_with_tiles_of_its_own(default_bundle):
-    from dcformer.runtime.backends.torch import TorchBackend
+    from dcformer.runtime.backends.torch import OLDEST, TorchBackend
 
-    gpu = find_gpus()[0]
+    if (gpu := find_gpus()[0]).capability < OLDEST:
+        pytest.skip(f"the torch backend does not support the {gpu.name}")
     small = dataclasses.replace(find_gpus()[-1], capability=(8, 6), multiprocessors=58, shared_memory=99 << 10)
     backend = TorchBackend(Bundle.open(default_bundle), gpus=[gpu, small])
     known = known_answers(backend.bundle)["coefficients"]
