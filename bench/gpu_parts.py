@@ -23,8 +23,10 @@ from .gpu.rows import raced_backends
 
 SECONDS = 0.5
 
+type Work = Callable[[Sequence[np.ndarray]], object]
 
-def rate[T](work: Callable[[Sequence[T]], object], images: Sequence[T], threads: int, batch: int) -> float:
+
+def rate(work: Work, images: Sequence[np.ndarray], threads: int, batch: int) -> float:
     """Images a second. Each thread goes through all of them at least once, after one batch that is not timed."""
 
     def repeat(start: int, seconds: float, least: int) -> int:
@@ -41,7 +43,7 @@ def rate[T](work: Callable[[Sequence[T]], object], images: Sequence[T], threads:
         return done / (time.perf_counter() - began)
 
 
-def row(name: str, work: Callable[..., object], images: Sequence[object], lanes: int, batch: int) -> None:
+def row(name: str, work: Work, images: Sequence[np.ndarray], lanes: int, batch: int) -> None:
     if not images:
         return
     alone, loaded = 1000 / rate(work, images, 1, 1), rate(work, images, lanes, batch)
@@ -53,7 +55,7 @@ def infer(backend: Backend, graph: str, images: Sequence[np.ndarray]) -> object:
 
 
 def main(bundle: Bundle, folders: Sequence[Path]) -> None:
-    workloads = {each.name: [np.fromfile(f, np.uint8) for f in islice(images_under(each), 200)] for each in folders}
+    workloads = [(each.name, [np.fromfile(f, np.uint8) for f in islice(images_under(each), 200)]) for each in folders]
     print("| part | ms at batch 1 | images a second |\n|---|--:|--:|")
     for name in (name for name, candidate in BACKENDS.items() if candidate.kind == "gpu"):
         if backend := try_backends(bundle, name, None)[0]:
@@ -68,7 +70,7 @@ def main(bundle: Bundle, folders: Sequence[Path]) -> None:
                     )
     for method in working_methods() if folders else ():
         rgb = RgbSwin(bundle, raced_backends()[0], method, cascade=False)
-        for workload, files in workloads.items():
+        for workload, files in workloads:
             row(f"nvJPEG ({method}) and the full pass, {workload}", rgb.logits, files, rgb.lanes, rgb.max_batch)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import InstanceOf
 
 from ..frontend.image import Header
+from ..frontend.spec import InputSpec
 from .bundle import Bundle
 from .device import Device
 from .errors import BadOption
@@ -48,7 +49,8 @@ class Classifier(Model):
         if top_k < 1:
             raise BadOption(f"expected a top_k of at least 1, got {top_k}")
 
-        def answer(header: Header, scores: np.ndarray, passes: int, watch: Stopwatch) -> Classification:
+        def answer(header: Header, _: InputSpec, spectrum: object, watch: Stopwatch) -> Classification:
+            scores, passes = self._scores(spectrum, watch)
             best = best_classes(scores, top_k)
             predictions = [Prediction(index=i, label=self.labels[i], score=float(scores[i])) for i in best]
             watch.lap("decode")
@@ -61,20 +63,16 @@ class Classifier(Model):
                 passes=passes,
             )
 
-        return self._start_with_scores(image, answer)
+        return self._start(image, answer)
 
     def start_scores(self, image: Source) -> Future[Scores]:
-        def answer(header: Header, scores: np.ndarray, _: int, watch: Stopwatch) -> Scores:
+        def answer(header: Header, _: InputSpec, spectrum: object, watch: Stopwatch) -> Scores:
+            scores, _passes = self._scores(spectrum, watch)
             return Scores(
                 model=self.name, width=header.width, height=header.height, scores=scores, timings=watch.timings
             )
 
-        return self._start_with_scores(image, answer)
-
-    def _start_with_scores[T](
-        self, image: Source, answer: Callable[[Header, np.ndarray, int, Stopwatch], T]
-    ) -> Future[T]:
-        return self._start(image, lambda header, _, read, watch: answer(header, *self._scores(read, watch), watch))
+        return self._start(image, answer)
 
     def _scores(self, spectrum: object, watch: Stopwatch) -> tuple[np.ndarray, int]:
         """The scores of the first pass that is sure enough, and how many passes that took."""

@@ -139,11 +139,7 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start[T](
-        self,
-        image: Source,
-        answer: Callable[[Header, InputSpec, object, Stopwatch], T],
-    ) -> Future[T]:
+    def _start[T](self, image: Source, answer: Callable[[Header, InputSpec, object, Stopwatch], T]) -> Future[T]:
         """Read an image on a worker, and have `answer` take it from its header, its own spec and its spectrum."""
         if self._closed:
             raise BackendFailed(f"{self.name} is closed; load it again")

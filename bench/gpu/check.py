@@ -69,7 +69,7 @@ def write_bundle(folder: Path, weights: Path) -> Bundle:
 
 
 def parity(bundle: Bundle) -> tables.Table:
-    """The backend refuses to load if any batch size, or its JPEG reader, is off."""
+    """The backend refuses to load if any batch size is off."""
     rows = []
     with contextlib.closing(open_backend(bundle, "torch")) as backend:
         for name, known in known_answers(bundle).items():

@@ -103,7 +103,9 @@ class RgbModel:
 
     def classify(self, data: bytes, /) -> Classification:
         watch = Stopwatch()
-        logits = self._batcher.submit("rgb", {"file": np.array(data, object)})["logits"]
+        logits = self._batcher.submit("rgb", {"file": np.array(data, object)})[
+            "logits"
+        ]  # boxed, so that all sizes batch
         watch.lap("infer")
         return answer(logits, watch)
 

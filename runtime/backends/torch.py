@@ -25,7 +25,7 @@ class TorchBackend(GpuBackend):
         gpus = gpus or find_gpus()
         precision = pick_precision(precision, {"float16": True})
         self._networks = fold_networks(load_swins(bundle), gpus)
-        self._plans: list[object] = []  # a CUDA graph holds their tensors by address alone
+        self._plans: list[dict[int, list[Launch]]] = []  # a CUDA graph holds their tensors by address alone
         super().__init__(bundle, "torch", precision, gpus)
 
     def prepare(self, lane: Lane, graph: str, ports: Ports) -> Mapping[int, Work]:

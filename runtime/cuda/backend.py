@@ -3,7 +3,7 @@
 import contextlib
 import queue
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,7 +69,9 @@ class GpuBackend(Backend):
 
     def run(self, graph: str, inputs: Batch, threads: int = 1) -> Arrays:
         count = len(next(iter(inputs.values())))
-        with self._free_lane() as lane:
+        lane = self._free.get()
+        try:
+            lane.enter()
             ports = self._ports[lane, graph]
             for name, images in inputs.items():
                 for row, image in enumerate(images):
@@ -77,13 +79,6 @@ class GpuBackend(Backend):
             self._work[lane, graph, bucket_of(count)]()
             lane.wait(spin=threads > 1)
             return {name: buffer.host[:count].copy() for name, buffer in ports.outputs.items()}
-
-    @contextlib.contextmanager
-    def _free_lane(self) -> Iterator[Lane]:
-        lane = self._free.get()
-        try:
-            lane.enter()
-            yield lane
         finally:
             self._free.put(lane)
 

@@ -78,7 +78,7 @@ class Lane:
             driver.cuMemcpyHtoDAsync, buffer.address, buffer.host.ctypes.data, buffer.host[:count].nbytes, self._stream
         )
 
-    def download(self, buffer: Buffer, count: int | None = None) -> None:
+    def download(self, buffer: Buffer, count: int) -> None:
         call(
             driver.cuMemcpyDtoHAsync, buffer.host.ctypes.data, buffer.address, buffer.host[:count].nbytes, self._stream
         )
