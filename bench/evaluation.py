@@ -7,9 +7,10 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from ..frontend.errors import ImageError
+from ..frontend.text import stored_path
 from ..runtime.model import Model
 from ..runtime.results import ModelInfo
-from ..training.mistakes import Outcome, Review, as_text, review
+from ..training.mistakes import Outcome, Review, review
 from .errors import BadData
 from .quality import Accuracy, Answer, Skipped, share_sent_on
 
@@ -41,7 +42,7 @@ def evaluate(
     for done, (outcome, file) in enumerate(zip(model.classify_each(truths), truths, strict=True)):
         show(f"classifying {len(truths)} images", done / len(truths))
         if isinstance(outcome, ImageError):
-            skipped.append(Skipped(path=as_text(file), error=str(outcome)))
+            skipped.append(Skipped(path=stored_path(file), error=str(outcome)))
         else:
             answer = Answer.of(outcome).yes_or_no() if binary else Answer.of(outcome)
             by_class[truths[file]].append(answer)

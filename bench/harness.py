@@ -92,7 +92,6 @@ def race(entrants: Sequence[Entrant], workload: Workload, manifest: Manifest, pl
     records = _timings(entrants, sample, plan, lambda what, done: show(f"{workload.name}: {what}", done))
     show(f"{workload.name}: the front end alone", 1)
     judge = partial(_judged, reference=answers[entrants[0].contender.name], workload=workload, labels=manifest.labels)
-    *_, last = manifest.served_graphs.values()
     return Race(
         workload=workload.name,
         made_up=workload.made_up,
@@ -102,7 +101,7 @@ def race(entrants: Sequence[Entrant], workload: Workload, manifest: Manifest, pl
             judge(_row(modes[0], [records[mode] for mode in modes]), modes[0], answers[name])
             for name, modes in rows.items()
         ],
-        front_end=race_front_ends([file.read_bytes() for file in sample], last.spec, plan),
+        front_end=race_front_ends([file.read_bytes() for file in sample], manifest.spec, plan),
         skipped=skipped,
         note=workload.note,
     )

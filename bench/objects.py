@@ -8,13 +8,14 @@ import numpy as np
 from pycocotools import mask as coco_mask
 
 from ..frontend.errors import ImageError
+from ..frontend.text import stored_path
 from ..runtime.model import Model
 from ..runtime.names import loosely
 from ..runtime.results import Detection, Detections, ModelInfo
 from ..training.detection.coco import Split
 from ..training.detection.matching import review_objects
 from ..training.detection.scores import Result, average_precision, coco_box, coco_results
-from ..training.mistakes import Review, as_text
+from ..training.mistakes import Review
 from .errors import BadData
 
 SURE, FOUND, OVERLAP = 0.7, 0.5, 0.5  # scores, and the least intersection over union
@@ -56,7 +57,7 @@ def evaluate(
         **dict(review_objects(split, results)),
         trained_on=trained_on,
         model=model.info,
-        annotations=as_text(split.file),
+        annotations=stored_path(split.file),
         images=len(read),
         precision=average_precision(split, results, masks),
         unknown=unknown,

@@ -108,7 +108,7 @@ def read(data: Encoded, header: Header, spec: InputSpec, threads: int = 1) -> Sp
     band = jpeg.read_band(view, header.segments, spec, threads)  # for pixels too: libjpeg would fill in a cut scan
     if needs_pixels(header, spec):
         with contextlib.suppress(CorruptImage):  # libjpeg is stricter about tables and scans
-            return jpeg.read_through_pillow(view, header.segments, header.stored, spec)
+            return jpeg.read_bare(header.segments.bare(view), header.segments, header.stored, spec)
     return band
 
 

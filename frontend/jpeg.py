@@ -41,11 +41,16 @@ def read_through_pillow(data: memoryview, segments: Segments, stored: Outline, s
             read_band(data, segments, spec, 1)
         elif not body.ended:
             check_by_decoding(segments.frame, body, file)
-        return read_pixels(memoryview(file + END_MARKER), "JPEG", stored, spec, draft=not segments.frame.lossless)
+        return read_bare(file, segments, stored, spec)
     except CorruptImage as error:
         if segments.frame.lossless:
             raise UnsupportedImage("this kind of lossless JPEG is not supported; save the image as PNG") from error
         raise
+
+
+def read_bare(file: bytes, segments: Segments, stored: Outline, spec: InputSpec) -> Pixels:
+    """Pillow's part alone, on `segments.bare` of a file that is known to be whole enough and within our limits."""
+    return read_pixels(memoryview(file + END_MARKER), "JPEG", stored, spec, draft=not segments.frame.lossless)
 
 
 def peak_memory(segments: Segments, length: int) -> int:

@@ -33,14 +33,20 @@ def cpu_name() -> str:
     return f"cpu ({llvm.get_host_cpu_name()}, {core_count()} cores)"
 
 
+def release_memory() -> None:
+    """Give back what is free now, which glibc would keep."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def reuse_memory(largest: int, spare: int) -> None:
     """Give back what is free now. From then on keep freed buffers of up to `largest` bytes, and `spare` bytes of them.
 
     By default each large buffer goes back to the system when freed, and the next one faults its pages in again.
     """
+    release_memory()
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.malloc_trim(0)
         for size in min(largest, 32 << 20), largest:  # older versions refuse more than the first
             libc.mallopt(_M_MMAP_THRESHOLD, size)
         libc.mallopt(_M_TRIM_THRESHOLD, spare)

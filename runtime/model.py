@@ -1,7 +1,5 @@
 """The one line that every task and interface goes through: probe, read, resample, infer, decode."""
 
-import ctypes
-import platform
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -17,6 +15,7 @@ from ..frontend.spec import InputSpec
 from .bundle import Bundle
 from .device import Device
 from .errors import BackendFailed, WrongTask
+from .host import release_memory
 from .inputs import is_one_image, taken
 from .results import Classification, Detections, ModelInfo
 from .sources import Source, encoded
@@ -131,7 +130,7 @@ class Model:
         if self._owns_workers:
             self._workers.close()
         self.device.close()
-        _release_memory()
+        release_memory()
 
     def __enter__(self) -> Self:
         return self
@@ -211,12 +210,6 @@ class Model:
         finally:
             for future, _ in ahead:
                 self.abandon(future)
-
-
-def _release_memory() -> None:
-    """glibc keeps what is freed."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _failed(error: ImageError) -> Future[Any]:

@@ -1,12 +1,13 @@
 """What a model got wrong: each mistake, and the confusion matrix."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import BaseModel
+
+from ..frontend.text import stored_path
 
 LISTED = 20  # in a terminal; the JSON has them all
 
@@ -53,15 +54,10 @@ class Review(BaseModel):
 def review(labels: Sequence[str], outcomes: Iterable[Outcome]) -> Review:
     outcomes = sorted(outcomes, key=lambda each: -(each.score or 0))
     mistakes = [
-        Mistake(path=as_text(path), truth=labels[truth], answer=labels[answer], score=score)
+        Mistake(path=stored_path(path), truth=labels[truth], answer=labels[answer], score=score)
         for path, truth, answer, score in outcomes
         if truth != answer
     ]
     counts = Counter((each.truth, each.answer) for each in outcomes)
     confusion = Confusion(labels=list(labels), counts=sorted((*pair, count) for pair, count in counts.items()))
     return Review(mistakes=mistakes, confusion=confusion)
-
-
-def as_text(path: Path) -> str:
-    """JSON cannot hold the bytes of a name that are not UTF-8."""
-    return os.fsencode(path).decode(errors="backslashreplace")

@@ -26,7 +26,7 @@ from ...runtime.parity import Example, known_answers, relative_error
 from ...runtime.selection import check_backend, open_backend
 from .. import suite, tables
 from ..report import Plan
-from .usual import SWIN_T
+from ..weights import SWIN_T
 
 SEEDED = (
     "The weights are seeded, so the answers mean nothing, and every image takes both passes. "

@@ -19,7 +19,6 @@ from ...runtime.bundle import Bundle
 from ...runtime.cuda.backend import Ports
 from ...runtime.cuda.devices import find_gpus
 from ...runtime.cuda.lane import Lane, Work
-from ...runtime.fused.launch import on_gpu
 from ...runtime.selection import BACKENDS
 from ...runtime.swin import Swin, load_swins
 from ...runtime.tensors import Layer
@@ -84,8 +83,7 @@ class _OnTorch:
         self._networks = fold_networks(rgb, find_gpus())
 
     def launches(self, lane: Lane, graph: str, ports: Ports) -> Mapping[int, Sequence[Work]]:
-        (patches,), (logits,) = ports.inputs.values(), ports.outputs.values()
-        return plan_buckets(self._networks[lane.gpu, graph], on_gpu(lane, patches), on_gpu(lane, logits), lane.gpu)
+        return plan_buckets(self._networks[lane.gpu, graph], lane, ports)
 
 
 class _FromOnnx:

@@ -21,11 +21,11 @@ from ...runtime.cuda.lane import Lane
 from ...runtime.results import Classification
 from .. import pixels
 from ..plain import serve_plain
+from ..weights import SWIN_T
 from .answer import answer
 from .nvjpeg import Decoder, Undecodable
 
 SPEC = classifier_preset(DEFAULT).spec
-SWIN_T = SWIN_T_WEIGHTS.repository.removeprefix("timm/")
 
 
 class ReferenceSwin:

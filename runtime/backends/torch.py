@@ -8,7 +8,6 @@ import torch
 from ..backend import pick_precision
 from ..bundle import Bundle
 from ..cuda.backend import GpuBackend, Ports
-from ..cuda.buckets import BUCKETS
 from ..cuda.devices import Gpu, check_build, find_gpus
 from ..cuda.lane import Lane, Work
 from ..errors import BackendUnavailable
@@ -29,8 +28,7 @@ class TorchBackend(GpuBackend):
         super().__init__(bundle, "torch", precision, gpus)
 
     def prepare(self, lane: Lane, graph: str, ports: Ports) -> Mapping[int, Work]:
-        (inputs,), (logits,) = ports.inputs.values(), ports.outputs.values()
-        plans = plan_buckets(self._networks[lane.gpu, graph], on_gpu(lane, inputs), on_gpu(lane, logits), lane.gpu)
+        plans = plan_buckets(self._networks[lane.gpu, graph], lane, ports)
         self._plans.append(plans)
         return {size: partial(launch_on, lane, plan) for size, plan in plans.items()}
 
@@ -51,8 +49,9 @@ def fold_networks(swins: Mapping[str, Swin], gpus: Sequence[Gpu]) -> dict[tuple[
     return networks
 
 
-def plan_buckets(network: FusedSwin, inputs: torch.Tensor, logits: torch.Tensor, gpu: Gpu) -> dict[int, list[Launch]]:
-    scratch, sizes = Scratch(network, len(inputs)), (size for size in BUCKETS if size <= len(inputs))
-    plans = {size: Plan(network, inputs[:size], logits[:size], scratch, gpu).launches for size in sizes}
-    compile_all((launch for launches in plans.values() for launch in launches), gpu)
+def plan_buckets(network: FusedSwin, lane: Lane, ports: Ports) -> dict[int, list[Launch]]:
+    inputs, logits = (on_gpu(lane, buffer) for buffer in (*ports.inputs.values(), *ports.outputs.values()))
+    scratch = Scratch(network, len(inputs))
+    plans = {size: Plan(network, inputs[:size], logits[:size], scratch, lane.gpu).launches for size in ports.sizes}
+    compile_all((launch for launches in plans.values() for launch in launches), lane.gpu)
     return plans

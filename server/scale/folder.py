@@ -5,12 +5,13 @@ import os
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from pathlib import Path
 
+from ...frontend.text import real_path, stored_path
 from ...hub.store import resolve
 from ...runtime.errors import WrongTask
 from .cluster import Share, connected
 from .job import Job
 from .parts import open_parts
-from .rows import Format, real_path, stored_path
+from .rows import Format
 from .stamps import stamp_of
 
 Progress = Callable[[Iterable[str], int, int], Iterable[str]]  # wraps the rows, given how many are done and to do

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ... import load
+from ...frontend.text import stored_path
 from ...runtime.sources import StablePath
-from .rows import row, stored_path
+from .rows import row
 
 if TYPE_CHECKING:  # the command line imports this module before it prints its help
     from ...runtime.manifest import Task
