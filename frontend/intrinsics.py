@@ -9,11 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, codegen, config, types
+from numba.core import cgutils, config, types
 from numba.extending import intrinsic
 
+from .jit import target_features
+
 _SETTINGS = vars(config)
-_FEATURES = codegen.get_host_cpu_features() if _SETTINGS["CPU_FEATURES"] is None else _SETTINGS["CPU_FEATURES"]
+_FEATURES = target_features()
 
 CHUNK = 64  # bytes that `copy_chunk` moves
 TILE_ROWS = 8  # enough sums in flight to fill two multiply-add units

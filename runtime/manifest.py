@@ -46,6 +46,9 @@ class Network(Record):
 
     architecture: str
     file: FileName
+    heads: int = Field(default=0, ge=0)  # of attention, where no tensor's shape gives them
+    epsilon: float = Field(default=1e-5, gt=0)  # of the norms
+    nonlinearity: Literal["gelu", "quick_gelu"] = "gelu"  # of a classifier's MLPs
 
 
 class Manifest(Record):

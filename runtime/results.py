@@ -61,6 +61,7 @@ class BackendInfo(BaseModel):
     backend: str
     precision: str
     device: str
+    isa: str | None = Field(default=None, description="The instruction set, on the numba backend")
 
 
 class ModelInfo(BackendInfo):

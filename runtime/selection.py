@@ -33,7 +33,7 @@ BACKENDS = {  # in the order that `auto` tries them; docs/gpu.md says why
     "tensorrt-rtx": Candidate("tensorrt", "TensorRtRtxBackend", "gpu", tuple(TENSORRT_RTX.builds.values())),
     "torch": Candidate("torch", "TorchBackend", "gpu", ("triton",)),
     "onnxruntime-cuda": Candidate("onnxruntime_cuda", "OnnxRuntimeCudaBackend", "gpu", ("onnxruntime-gpu",)),
-    "numba": Candidate("numba", "NumbaBackend", "cpu", ("numba",)),
+    "numba": Candidate("numba.backend", "NumbaBackend", "cpu", ("numba",)),
     "openvino": Candidate("openvino", "OpenVinoBackend", "cpu", ("openvino",)),
     "onnxruntime": Candidate("onnxruntime", "OnnxRuntimeBackend", "cpu", ("onnxruntime",)),
 }

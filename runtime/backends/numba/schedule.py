@@ -7,16 +7,17 @@ from typing import Protocol
 
 import numpy as np
 
-from ..backend import Arrays
-from ..tensors import Layer
-from .engine import ARGUMENTS, CONSTANT
-from .tiles import PANEL, PANEL_BYTES
-from .weights import Constants, byte_panels
+from ...backend import Arrays
+from .kernels.engine import KINDS
+from .kernels.linear import SLICE, SLICE_BYTES
+from .kernels.steps import CONSTANT, Step
+from .kernels.tiles import LINE
 
-Step = tuple[int, ...]  # its kind and its arguments
 Task = list[Step]
 Phase = list[Task]  # tasks that may run at once
-SLACK = PANEL * PANEL_BYTES  # tiles and transposes read past a buffer's last row
+SLACK = SLICE * SLICE_BYTES  # tiles and transposes read past a buffer's last row
+_NUMBERS = {kind: number for number, kind in enumerate(KINDS)}
+_FIELDS = max(len(kind._fields) for kind in KINDS)
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Schedule:
             before = len(tasks)
             for task in phase:
                 tasks.append((len(steps), len(steps) + len(task), before))
-                steps += [step + (0,) * (ARGUMENTS - len(step)) for step in task]
+                steps += [(_NUMBERS[type(step)], *step, *[0] * (_FIELDS - len(step))) for step in task]
         return cls(np.array(steps, np.int64), np.array(tasks, np.int64))
 
 
@@ -49,21 +50,32 @@ class Program(Protocol):
     def outputs(self, shared: np.ndarray) -> tuple[np.ndarray, ...]: ...
 
 
-@dataclass(frozen=True)
-class Linear:
-    place: int
-    panel_bytes: int
-    inputs: int
-    outputs: int
+def aligned(size: int) -> np.ndarray:
+    """Zeroed bytes that start on a cache line."""
+    spare = np.zeros(size + LINE, np.uint8)
+    return spare[-spare.ctypes.data % LINE :][:size]
 
 
-class Packer(Constants):
+class Constants:
+    """Arrays laid end to end, in the order of their use, so that fetching ahead runs from one into the next."""
+
+    def __init__(self) -> None:
+        self._parts: list[tuple[int, np.ndarray]] = []
+        self._size = 0
+
     def keep(self, array: np.ndarray) -> int:
-        return CONSTANT + self.add(array)
+        """Gives its place."""
+        offset = self._size
+        self._parts.append((offset, np.ascontiguousarray(array).reshape(-1).view(np.uint8)))
+        self._size += -(-array.nbytes // LINE) * LINE
+        return CONSTANT + offset
 
-    def linear(self, layer: Layer) -> Linear:
-        panels = byte_panels(layer)
-        return Linear(self.keep(panels), panels.shape[1], layer.weight.shape[1], len(panels) * PANEL)
+    def join(self) -> np.ndarray:
+        memory = aligned(self._size)
+        while self._parts:
+            offset, part = self._parts.pop()
+            memory[offset : offset + len(part)] = part
+        return memory
 
 
 def shares(count: int, parts: int) -> list[tuple[int, int]]:
@@ -72,7 +84,7 @@ def shares(count: int, parts: int) -> list[tuple[int, int]]:
     return [(start, end - start) for start, end in pairwise(count * n // parts for n in range(parts + 1))]
 
 
-def shares_up_to(count: int, most: int, threads: int) -> list[tuple[int, int]]:
+def shares_up_to(count: int, most: int, threads: int = 1) -> list[tuple[int, int]]:
     """Even shares of at most `most`, as many for each thread."""
     return shares(count, -(-count // (most * threads)) * threads)
 
@@ -82,7 +94,7 @@ def lay_out(space: int, start: int, sizes: Iterable[int]) -> list[int]:
     places = []
     for size in sizes:
         places.append(space + start)
-        start += -(-size // PANEL_BYTES) * PANEL_BYTES + SLACK
+        start += -(-size // LINE) * LINE + SLACK
     return [*places, start]
 
 

@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...frontend.dct import LEVEL_SHIFT, block_matrix
-from ..detr import Convolution, Detr, Levels
-from ..errors import BackendUnavailable
-from ..tensors import Layer
-from .engine import CLEAR, CONVOLVE, INPUT, OWN, POOL, SHARED, SQUARES, TO_PIXELS
-from .maps import BLOCK, BYTE, FLOAT, HEIGHT, MAX_PIXELS, ONTO, PLACES_BYTES, STEM_PADDING, WIDE
-from .schedule import Packer, Phase, Step, Task, lay_out, shares_up_to
-from .vectors import LANES
+from ....frontend.dct import LEVEL_SHIFT, block_matrix
+from ...errors import BackendUnavailable
+from ...network.blocks import Layer
+from ...network.detr import Convolution, Detr, Levels
+from .kernels.convolution import BYTE, FLOAT, HEIGHT, MAX_PIXELS, ONTO, PLACES_BYTES, Convolve
+from .kernels.maps import BLOCK, CHANNELS, COLOURS, STEM_PADDING, Clear, MaxPool, ToPixels
+from .kernels.steps import INPUT, OWN, SHARED, Step
+from .kernels.winograd import TOP, Winograd, scratch_bytes
+from .schedule import Constants, Phase, Task, lay_out, shares_up_to
 from .weights import convolution_panels, winograd_panels
-from .winograd import TOP, scratch_bytes
 
 RUN_BYTES = 256 << 10  # of the wide map, in one task
 # A map that is cut to six bits gives up this much of its range, which was the widest of many images, for finer steps.
@@ -75,8 +75,8 @@ class _Map:
         start, gap = self.inner[0], 2 * self.padding * self.channels
         edge = start - self.place
         return [
-            (CLEAR, self.place, edge, 2, self.size - edge),
-            (CLEAR, start + self.pitch - gap, gap, self.rows - 1, self.pitch),
+            Clear(self.place, edge, 2, self.size - edge),
+            Clear(start + self.pitch - gap, gap, self.rows - 1, self.pitch),
         ]
 
 
@@ -94,9 +94,9 @@ def _run_pairs(x: _Map) -> int:
 
 
 class ResNet:
-    def __init__(self, detr: Detr, buckets: list[tuple[int, int]], packer: Packer, shared: int, own: int) -> None:
+    def __init__(self, detr: Detr, buckets: list[tuple[int, int]], constants: Constants, shared: int, own: int) -> None:
         """Its buffers start at the offsets `shared` and `own`."""
-        self._pack(detr, packer)
+        self._pack(detr, constants)
         wide = narrow = band = scratch = run = 0
         for rows, columns in buckets:
             band = max(
@@ -162,18 +162,9 @@ class ResNet:
         if by.stride == 1:
             for pair, pairs in shares_up_to(_halved(x.rows), _run_pairs(x), threads):
                 rows, corner = min(2 * pairs, x.rows - 2 * pair), source.place + 2 * pair * source.pitch
-                step = (
-                    self._scratch,
-                    rows,
-                    x.columns,
-                    corner,
-                    source.pitch,
-                    by.inputs,
-                    by.place,
-                    by.outputs,
-                    self._run,
-                )
-                yield (2 * pair * x.columns, rows * x.columns, x.columns), (SQUARES, *step)
+                layer = by.inputs, by.place, by.outputs
+                step = Winograd(self._scratch, rows, x.columns, corner, source.pitch, *layer, self._run)
+                yield (2 * pair * x.columns, rows * x.columns, x.columns), step
             return
         pixels = x.rows * x.columns
         for tile, tiles in shares_up_to(_halved(pixels, HEIGHT), _run_pixels(x.channels) // HEIGHT, threads):
@@ -184,9 +175,9 @@ class ResNet:
         top, bottom, padding = max(2 * first - 1, 0), min(2 * (first + count), rows), sum(STEM_PADDING)
         pixels = self._pixels, (columns + padding) * BLOCK
         return [
-            (TO_PIXELS, INPUT, pitch, rows, columns, top, bottom + padding, self._inverse, self._pixels),
+            ToPixels(INPUT, pitch, rows, columns, top, bottom + padding, self._inverse, self._pixels),
             self._step(self._stem, (0, (bottom - top) * columns, columns), pixels, (self._run, 0)),
-            (POOL, self._run, top, rows, columns, x.channels, first, first + count, x.place),
+            MaxPool(self._run, top, rows, columns, x.channels, first, first + count, x.place),
             self._step(
                 self._blocks[0].conv1, (first * x.columns, count * x.columns, x.columns), x.corner, reduced.inner
             ),
@@ -194,16 +185,16 @@ class ResNet:
 
     def _step(self, by: _Filter, run: _Run, source: tuple[int, int], target: tuple[int, int]) -> Step:
         shape = by.inputs, by.side, by.stride
-        return CONVOLVE, self._scratch, *run, *source, *shape, by.place, by.outputs, *target, by.finish
+        return Convolve(self._scratch, *run, *source, *shape, by.place, by.outputs, *target, by.finish)
 
-    def _pack(self, detr: Detr, packer: Packer) -> None:
+    def _pack(self, detr: Detr, constants: Constants) -> None:
         def pack(
             layer: Layer, takes: Levels, gives: Levels | None, stride: int = 1, onto: Levels | None = None
         ) -> _Filter:
             outputs, inputs, side, _ = layer.weight.shape
-            if outputs % WIDE or side * inputs % LANES:
-                raise BackendUnavailable(f"it needs convolutions whose width is a multiple of {WIDE}")
-            place = packer.keep(convolution_panels(layer, takes, gives, onto))
+            if outputs % CHANNELS:
+                raise BackendUnavailable(f"it needs convolutions whose width is a multiple of {CHANNELS}")
+            place = constants.keep(convolution_panels(layer, takes, gives, onto))
             return _Filter(place, inputs, outputs, side, stride, ONTO if onto else BYTE if gives else FLOAT)
 
         def convolution(source: Convolution, takes: Levels, stride: int = 1, onto: Levels | None = None) -> _Filter:
@@ -216,7 +207,7 @@ class ResNet:
         inverse = np.linalg.inv(forward).T
         colour = detr.mean @ inverse + LEVEL_SHIFT
         matrix = np.vstack([colour, np.full(BLOCK, LEVEL_SHIFT), inverse]).astype(np.float32)
-        self._inverse = packer.keep(np.pad(matrix, ((0, 0), (0, LANES - BLOCK))))
+        self._inverse = constants.keep(np.pad(matrix, ((0, 0), (0, COLOURS.count - BLOCK))))
         stem = Layer(np.einsum("okyx,kp->opyx", detr.stem.layer.weight, forward), detr.stem.layer.bias)
         self._stem = pack(stem, Levels(np.ones(BLOCK), colour, np.zeros(BLOCK)), detr.stem.levels)
         self._blocks, x = [], detr.stem.levels
@@ -224,7 +215,7 @@ class ResNet:
             if block.stride == 1:
                 coarse = replace(block.conv1.levels, step=block.conv1.levels.step * KEPT_RANGE * 255 / TOP)
                 conv1, width = pack(block.conv1.layer, x, coarse), len(coarse.step)
-                place = packer.keep(winograd_panels(block.conv2.layer, coarse, block.conv2.levels))
+                place = constants.keep(winograd_panels(block.conv2.layer, coarse, block.conv2.levels))
                 conv2 = _Filter(place, width, width, 3, 1, BYTE)
             else:
                 conv1, conv2 = convolution(block.conv1, x), convolution(block.conv2, block.conv1.levels, block.stride)

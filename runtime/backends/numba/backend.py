@@ -1,4 +1,4 @@
-"""Our own INT8 kernels for Swin and DETR, on processors with AVX-512 VNNI."""
+"""Runs a network's program for each image, on one thread or several."""
 
 import sys
 import threading
@@ -6,18 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ..backend import Arrays, Backend, Batch, pick_precision
-from ..bundle import Bundle
-from ..detr import load_detr
-from ..errors import BackendUnavailable
-from ..host import core_count, cpu_features, cpu_name
-from ..results import BackendInfo
-from ..swin import load_swins
-from ..vnni.detr import DetrProgram
-from ..vnni.engine import work
-from ..vnni.schedule import Program, Schedule
-from ..vnni.swin import SwinProgram
-from ..vnni.weights import aligned
+from ...backend import Arrays, Backend, Batch, pick_precision
+from ...bundle import Bundle
+from ...errors import BackendUnavailable
+from ...host import core_count, cpu_name, release_memory
+from ...network.classifiers import load_classifiers
+from ...network.detr import load_detr
+from ...results import BackendInfo
+from .detr import DetrProgram
+from .kernels.engine import work
+from .kernels.vectors import ISA
+from .schedule import Program, Schedule, aligned
+from .transformer import TransformerProgram
 
 MAX_THREADS = 8  # for one image; with more, waiting for each other costs what they bring
 
@@ -26,8 +26,8 @@ def _programs(bundle: Bundle) -> dict[str, Program]:
     network, graphs = bundle.manifest.network, bundle.manifest.served_graphs
     if network and network.architecture == "detr":
         buckets = [graph.spec.shape[:2] for graph in graphs.values()]
-        return dict.fromkeys(graphs, DetrProgram(load_detr(bundle, network.file), buckets))
-    return {graph: SwinProgram(swin) for graph, swin in load_swins(bundle).items()}
+        return dict.fromkeys(graphs, DetrProgram(load_detr(bundle, network), buckets))
+    return {graph: TransformerProgram(network) for graph, network in load_classifiers(bundle).items()}
 
 
 class NumbaBackend(Backend):
@@ -35,13 +35,15 @@ class NumbaBackend(Backend):
 
     def __init__(self, bundle: Bundle, precision: str | None = None) -> None:
         super().__init__(bundle)
-        if sys.platform != "linux" or not {"avx512vnni", "avx512bw", "avx512dq"} <= cpu_features():
-            raise BackendUnavailable("it needs Linux and a processor with AVX-512 VNNI")
+        if sys.platform == "win32":
+            raise BackendUnavailable("it needs Linux or macOS")
         if "numba" in bundle.manifest.unfit and bundle.manifest.network:
             raise BackendUnavailable("its INT8 did not pass the gate when this model was exported")
-        self.info = BackendInfo(backend="numba", precision=pick_precision(precision, {"int8": True}), device=cpu_name())
+        precision = pick_precision(precision, {"int8": True})
+        self.info = BackendInfo(backend="numba", precision=precision, device=cpu_name(), isa=ISA.name)
         self.lanes = core_count()
         self._programs = _programs(bundle)
+        release_memory()  # the float32 weights
         self._helpers = ThreadPoolExecutor(max(1, self.lanes - 1), "dcformer-helper")
         self._local = threading.local()
 

@@ -1,17 +1,13 @@
-"""A bundle's bare tensors, for backends that bring their own kernels."""
+"""Takes layers out of a bundle's bare tensors."""
 
 from dataclasses import dataclass
 from itertools import count, takewhile
 
 import numpy as np
 
-from .bundle import Bundle
-
-
-@dataclass(frozen=True, eq=False)
-class Layer:
-    weight: np.ndarray  # [outputs, inputs], or a norm's gain
-    bias: np.ndarray
+from ..bundle import Bundle
+from ..manifest import Network
+from .blocks import Layer, Mlp, Nonlinearity, Norm
 
 
 @dataclass(frozen=True)
@@ -19,6 +15,7 @@ class Tensors:
     """Kernels check no bounds, so every shape and index is checked as it is read."""
 
     bundle: Bundle
+    network: Network
     tensors: dict[str, np.ndarray]
 
     def tensor(self, name: str, *shape: int | None, dtype: type = np.float32) -> np.ndarray:
@@ -31,6 +28,14 @@ class Tensors:
     def layer(self, name: str, *shape: int | None) -> Layer:
         weight = self.tensor(f"{name}.weight", *shape)
         return Layer(weight, self.tensor(f"{name}.bias", len(weight)))
+
+    def norm(self, name: str, width: int) -> Norm:
+        layer = self.layer(name, width)
+        return Norm(layer.weight, layer.bias, self.network.epsilon)
+
+    def mlp(self, name: str, norm: Norm, nonlinearity: Nonlinearity) -> Mlp:
+        fc1 = self.layer(f"{name}.fc1", None, len(norm.bias))
+        return Mlp(norm, fc1, self.layer(f"{name}.fc2", len(norm.bias), len(fc1.bias)), nonlinearity)
 
     def numbered(self, prefix: str, proof: str) -> list[str]:
         """`prefix.0`, which has to be there, and all that follow it."""

@@ -1,13 +1,15 @@
-"""A bundle's DETR as plain arrays, for backends that bring their own kernels. `models/detr` says what it computes."""
+"""Reads a bundle's DETR. `models/detr` says what it computes."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import safetensors.numpy
 
-from ..frontend.spec import Scale
-from .bundle import Bundle
-from .tensors import Layer, Tensors
+from ...frontend.spec import Scale
+from ..bundle import Bundle
+from ..manifest import Network
+from .blocks import Attention, Layer, Mlp, Norm, stacked
+from .tensors import Tensors
 
 HEAD = 32  # channels
 
@@ -37,24 +39,6 @@ class Bottleneck:
 
 
 @dataclass(frozen=True)
-class Attention:
-    query: Layer
-    key: Layer
-    value: Layer
-    out: Layer
-    norm: Layer
-
-
-@dataclass(frozen=True)
-class TransformerLayer:
-    attention: Attention
-    cross: Attention | None
-    fc1: Layer
-    fc2: Layer
-    norm: Layer
-
-
-@dataclass(frozen=True)
 class Detr:
     scale: Scale
     mean: np.ndarray
@@ -63,17 +47,17 @@ class Detr:
     projection: Layer
     rates: np.ndarray  # and phases, of the waves that tell a token's place
     phases: np.ndarray
-    encoder: tuple[TransformerLayer, ...]
+    encoder: tuple[Attention | Mlp, ...]
     queries: np.ndarray
-    decoder: tuple[TransformerLayer, ...]
-    norm: Layer
+    decoder: tuple[Attention | Mlp, ...]
+    norm: Norm
     classes: Layer
     box: tuple[Layer, ...]
 
 
-def load_detr(bundle: Bundle, file: str) -> Detr:
+def load_detr(bundle: Bundle, network: Network) -> Detr:
     *_, graph = bundle.manifest.served_graphs.values()
-    return _Reader(bundle, safetensors.numpy.load_file(bundle.file(file))).detr(graph.spec.scales[0])
+    return _Reader(bundle, network, safetensors.numpy.load_file(bundle.file(network.file))).detr(graph.spec.scales[0])
 
 
 class _Reader(Tensors):
@@ -93,20 +77,18 @@ class _Reader(Tensors):
         conv3 = self.convolution(f"{name}.conv3", len(shortcut.layer.bias) if shortcut else inputs, width, 1)
         return Bottleneck(2 if shortcut and not first else 1, conv1, conv2, conv3, shortcut)
 
-    def attention(self, name: str, width: int) -> Attention:
-        query, key, value, out = (
-            self.layer(f"{name}.{part}", width, width) for part in ("query", "key", "value", "out")
-        )
-        return Attention(query, key, value, out, self.layer(f"{name}.norm", width))
+    def attention(self, name: str, width: int, cross: bool) -> Attention:
+        *qkv, out = (self.layer(f"{name}.{part}", width, width) for part in ("query", "key", "value", "out"))
+        return Attention(self.norm(f"{name}.norm", width), stacked(qkv), out, width // HEAD, cross=cross)
 
-    def transformer(self, half: str, width: int) -> tuple[TransformerLayer, ...]:
-        layers = []
+    def transformer(self, half: str, width: int) -> tuple[Attention | Mlp, ...]:
+        blocks: list[Attention | Mlp] = []
         for name in self.numbered(half, "mlp.fc1.bias"):
-            cross = self.attention(f"{name}.cross", width) if half == "decoder" else None
-            fc1 = self.layer(f"{name}.mlp.fc1", None, width)
-            fc2, norm = self.layer(f"{name}.mlp.fc2", width, len(fc1.bias)), self.layer(f"{name}.mlp.norm", width)
-            layers.append(TransformerLayer(self.attention(f"{name}.attention", width), cross, fc1, fc2, norm))
-        return tuple(layers)
+            blocks.append(self.attention(f"{name}.attention", width, cross=False))
+            if half == "decoder":
+                blocks.append(self.attention(f"{name}.cross", width, cross=True))
+            blocks.append(self.mlp(f"{name}.mlp", self.norm(f"{name}.mlp.norm", width), "relu"))
+        return tuple(blocks)
 
     def detr(self, scale: Scale) -> Detr:
         channels = len(scale.selection)
@@ -128,7 +110,7 @@ class _Reader(Tensors):
             encoder=self.transformer("encoder", width),
             queries=self.tensor("queries", scores.shape[1], width),
             decoder=self.transformer("decoder", width),
-            norm=self.layer("norm", width),
+            norm=self.norm("norm", width),
             classes=self.layer("classes", len(self.bundle.manifest.labels) + 1, width),
             box=tuple(self.layer(f"box.{n}", size, width) for n, size in enumerate((width, width, 4))),
         )
