@@ -22,7 +22,7 @@ def doctor(
     verdict = trial(bundle)
     outcomes = {name: f"no: {reason}" for name, reason in verdict.refusals.items()}
     if chosen := verdict.chosen:
-        outcomes[chosen.backend] = f"auto takes this one, in {chosen.precision}, on {chosen.device}"
+        outcomes[chosen.backend] = f"auto takes this one, {chosen.how}"
     for name in BACKENDS:
         _row(name, outcomes.get(name, "not tried"))
     print("\nTo go faster:", *(f"- {line}" for line in verdict.advice), sep="\n")

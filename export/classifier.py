@@ -10,14 +10,13 @@ import numpy as np
 
 from ..models.opening import Opened, conversion_error
 from ..runtime.bundle import Bundle
+from ..runtime.manifest import BFLOAT16, NUMBA, NUMBA_AVX2, Outcome, outcomes
 from .calibration import MIN_FITTED, calibrated, split_images
 from .gate import (
-    BFLOAT16,
     ENOUGH,
     FLOAT32,
     INT8,
     MADE_UP,
-    NUMBA,
     ORIGINAL,
     Logits,
     Verdict,
@@ -27,14 +26,19 @@ from .gate import (
     sent_on,
     torch_runner,
 )
-from .network import fits_kernels
+from .network import described
 from .parity import ExportFailed
 from .samples import dead_leaves
 from .writer import Step, write_bundle
 
 log = logging.getLogger(__name__)
 MAX_BYTES = 2e9  # protobuf's limit, less room for the graph
-WAYS = {NUMBA: "the numba backend's INT8", BFLOAT16: "OpenVINO's bfloat16", INT8: "calibrated INT8"}
+WAYS = {
+    NUMBA: "the numba backend's INT8",
+    NUMBA_AVX2: "the numba backend's INT8 with AVX2 alone",
+    BFLOAT16: "OpenVINO's bfloat16",
+    INT8: "calibrated INT8",
+}
 
 
 def export_classifier(opened: Opened, folder: Path, targets: Sequence[str] = (), files: Sequence[Path] = ()) -> None:
@@ -66,13 +70,12 @@ def export_classifier(opened: Opened, folder: Path, targets: Sequence[str] = (),
             log.info("from coefficients it is under the gate (%s), so it will decode and resize as the original", found)
             steps = [replace(step, model=step.model.exactly_fed()) for step in steps]
             logits, held = _trial(opened, steps, held, Path(scratch))
-    steps, passed = judge(opened, steps, logits, _truths(opened, held))
+    steps, gate = judge(opened, steps, logits, _truths(opened, held))
     provenance = opened.provenance + ", with a refitted first pass" * (len(steps) > 1)
-    unfit = [way for way in (NUMBA, BFLOAT16) if way not in passed]
     log.info("writing the graphs, and checking each against torch")
-    write_bundle(folder, steps, opened.labels, provenance, targets, unfit, activation=opened.activation)
+    write_bundle(folder, steps, opened.labels, provenance, targets, gate, activation=opened.activation)
     if not images.fitted:
-        where = "on GPUs, and on CPUs without AVX-512" if NUMBA in passed else "on any backend"
+        where = "on GPUs" if "passed" in (gate[NUMBA], gate[NUMBA_AVX2]) else "on any backend"
         log.info(
             "speed left unused: INT8 %s%s; add --calibrate DIR with %d or more of your own images",
             where,
@@ -119,8 +122,8 @@ def _from_files(opened: Opened, logits: Mapping[str, Logits], truths: np.ndarray
 
 def judge(
     opened: Opened, steps: Sequence[Step], logits: Mapping[str, Logits], truths: np.ndarray
-) -> tuple[list[Step], list[str]]:
-    """The passes to keep, and the lower precisions."""
+) -> tuple[list[Step], dict[str, Outcome]]:
+    """The passes to keep, and each lower precision's outcome."""
     *drafts, full = steps
     reference = logits[FLOAT32][full.graph]
     if opened.original and (converted := _from_files(opened, logits, truths)):
@@ -136,18 +139,18 @@ def judge(
     def verdict(way: str, passes: Sequence[Step]) -> Verdict:
         return Verdict.of(answers(logits[way], passes), reference, truths, opened.activation)
 
-    passed = []
+    verdicts = {way: verdict(way, [full]) for way in WAYS if way in logits}
+    passed = [way for way, found in verdicts.items() if found.passes]
+    gate = outcomes({way: "passed" if way in passed else "failed" for way in verdicts})
     for way, name in WAYS.items():
-        if way in logits:
-            found = verdict(way, [full])
-            log.info("%s: %s; %s", name, "kept" if found.passes else "dropped", found)
-            passed += [way] * found.passes
-        elif way == BFLOAT16 or (way == NUMBA and fits_kernels(full.model)):
-            log.info("%s: dropped; it does not run this model on this machine, so it cannot be checked", name)
+        if way in verdicts:
+            log.info("%s: %s; %s", name, "kept" if way in passed else "dropped", verdicts[way])
+        elif gate.get(way) == "unchecked" and (way == BFLOAT16 or described(full.model)):
+            log.info("%s: unchecked; it does not run here, so a machine where it does will check it at load", name)
     for draft in drafts:
         worst = min((verdict(way, steps) for way in (FLOAT32, *passed)), key=lambda v: (v.passes, v.agreement))
         share = sent_on(logits[FLOAT32][draft.graph], draft.confidence).mean()
         outcome = "kept" if worst.passes else "dropped"
         log.info("the first pass: %s; it sends on %.0f%%; at worst, %s", outcome, 100 * share, worst)
         steps = steps if worst.passes else [full]
-    return [step if INT8 in passed else replace(step, ranges=None) for step in steps], passed
+    return [step if INT8 in passed else replace(step, ranges=None) for step in steps], gate

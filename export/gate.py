@@ -18,7 +18,8 @@ from ..runtime.backend import Backend
 from ..runtime.bundle import Bundle
 from ..runtime.classifier import softmax
 from ..runtime.host import core_count
-from ..runtime.manifest import Activation
+from ..runtime.manifest import BFLOAT16, Activation
+from ..runtime.parity import MAX_LOGIT_ERROR, logit_error
 from ..runtime.pictures import decode, served
 from ..runtime.selection import try_backends
 from .parity import cpu_session
@@ -31,9 +32,8 @@ MAX_LOSS = 0.01  # of top-1
 ENOUGH = 100  # real images; with fewer, one near tie is over a point, so the logits are compared instead
 MADE_UP = 16  # pictures to draw where there are no more real ones than that
 ENOUGH_LABELLED = 300
-MAX_ERROR = 0.1  # in the logits, relative to their spread
 
-ORIGINAL, FLOAT32, NUMBA, BFLOAT16, INT8 = "original", "float32", "numba", "bfloat16", "int8"
+ORIGINAL, FLOAT32, INT8 = "original", "float32", "int8"  # ways of running, beside `manifest.GATED`
 Runner = Callable[[str, np.ndarray], np.ndarray]  # a graph's name and one image's coefficients, to logits
 Logits = Mapping[str, np.ndarray]  # [images, classes] for each graph
 
@@ -51,19 +51,18 @@ class Verdict:
         cls, found: np.ndarray, reference: np.ndarray, truths: np.ndarray, activation: Activation = "softmax"
     ) -> "Verdict":
         """`truths` is -1 where the class is unknown."""
-        if activation == "sigmoid":  # each logit is an answer of its own, and a shift of them all counts too
+        error = logit_error(found, reference, activation)
+        if activation == "sigmoid":  # each logit is an answer of its own
             same = ((found > 0) == (reference > 0)).all(1).mean()
-            error = np.linalg.norm(found - reference) / max(np.linalg.norm(reference), 1e-12)
-            return cls(len(found), float(same), float(error), None, "labels over 0.5")
+            return cls(len(found), float(same), error, None, "labels over 0.5")
         ours, theirs, known = found.argmax(1), reference.argmax(1), int((truths >= 0).sum())
-        error, spread = (np.linalg.norm(x - x.mean(1, keepdims=True)) for x in (found - reference, reference))
         loss = int((theirs == truths).sum() - (ours == truths).sum()) / known if known >= ENOUGH_LABELLED else None
-        return cls(len(found), float((ours == theirs).mean()), float(error / max(spread, 1e-12)), loss)
+        return cls(len(found), float((ours == theirs).mean()), error, loss)
 
     @property
     def passes(self) -> bool:
         if self.images < ENOUGH or not np.isfinite(self.error):
-            return self.error <= MAX_ERROR
+            return self.error <= MAX_LOGIT_ERROR
         return self.agreement >= AGREEMENT and (self.loss or 0) < MAX_LOSS
 
     def __str__(self) -> str:
@@ -100,10 +99,10 @@ def lower_precisions(bundle: Bundle) -> Iterator[dict[str, Runner]]:
     """Each that `auto` might pick on a CPU, and that runs on this one."""
     runners: dict[str, Runner] = {}
     with contextlib.ExitStack() as backends:
-        for way, name, precision in (NUMBA, "numba", None), (BFLOAT16, "openvino", BFLOAT16), (INT8, "openvino", INT8):
+        for name, precision in ("numba", None), ("openvino", BFLOAT16), ("openvino", INT8):
             if backend := try_backends(bundle, name, precision)[0]:
                 backends.callback(backend.close)
-                runners[way] = partial(_on_backend, backend)
+                runners[backend.way or INT8] = partial(_on_backend, backend)
         if bundle.has(INT8) and INT8 not in runners:  # slow here, but a GPU or another processor may serve it
             sessions = {graph: cpu_session(bundle.onnx(graph, INT8)) for graph in bundle.manifest.served_graphs}
             runners[INT8] = lambda graph, x: np.asarray(sessions[graph].run(None, {"coefficients": x[None]})[0])[0]

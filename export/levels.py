@@ -47,7 +47,7 @@ def measure_maps(model: Detr, images: Iterable[np.ndarray]) -> Ranges:
 
 
 def levels(model: Detr, ranges: Ranges) -> dict[str, np.ndarray]:
-    """As `runtime/detr.py` reads them. A shortcut's output is only added, so each channel takes its own range."""
+    """A shortcut's output is only added, so each of its channels takes its own range."""
     tensors = {}
     for name in _maps(model):
         low, high, mean = ranges[name]

@@ -1,22 +1,37 @@
-"""The bare tensors of a bundle, as `runtime/swin.py` reads them."""
+"""The bare tensors of a bundle, as `runtime/network/classifiers.py` reads them."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
+import torch
+from torch import Tensor
 
+from ..models.architecture import VitShape
 from ..models.classifier import Classifier
+from ..models.dcformer import DCFormer
+from ..models.fronts import affine_front
 from ..models.swin import Block, Merge, WindowAttention
 from ..runtime.manifest import Network
 
-
-def fits_kernels(model: Classifier) -> bool:
-    """Whether it is a Swin whose stem reads each block's coefficients as they come."""
-    return model.architecture.shape.kind == "swin" and model.architecture.front is None
+FILE = "network.safetensors"
 
 
-def _tensors(model: Classifier) -> dict[str, np.ndarray]:
+def described(model: Classifier) -> Network | None:
+    """If it is a Swin or a ViT, and its tokens are a linear map of whole blocks of coefficients."""
+    architecture, shape = model.architecture, model.architecture.shape
+    if shape.kind == "swin" and architecture.front is None:
+        return Network(architecture="swin", file=FILE)
+    if isinstance(shape, VitShape) and affine_front(architecture) and architecture.patch % architecture.side == 0:
+        (heads,) = shape.heads
+        return Network(
+            architecture="vit", file=FILE, heads=heads, epsilon=shape.epsilon, nonlinearity=shape.nonlinearity
+        )
+    return None
+
+
+def _swin_tensors(model: Classifier) -> dict[str, Tensor]:
     tensors = {name: tensor for name, tensor in model.state_dict().items() if not name.endswith("bias_table")}
     for name, module in model.named_modules():
         if isinstance(module, Block | Merge):
@@ -24,18 +39,39 @@ def _tensors(model: Classifier) -> dict[str, np.ndarray]:
         if isinstance(module, WindowAttention):
             tensors[f"{name}.position_bias"] = module.position_bias()
             tensors[f"{name}.regions"] = module.regions.int()
-    return {name: tensor.detach().contiguous().numpy() for name, tensor in tensors.items()}
+    return tensors
+
+
+def _vit_tensors(model: Classifier) -> dict[str, Tensor]:
+    """With the front folded into the stem, and each layer scale into the layer before it."""
+    assert isinstance(model, DCFormer)
+    tensors, blocks = model.state_dict(), model.architecture.patch // model.architecture.side
+    patch = blocks, blocks, model.spec.shape[2]
+    size = 1024  # of the probing coefficients, so that rounding does not drown what they add to the bias
+    bias = model.embed(torch.zeros(1, *patch))[0, 0]
+    weight = (model.embed(size * torch.eye(np.prod(patch).item()).unflatten(1, patch))[:, 0] - bias) / size
+    offsets = tensors.pop("backbone.pos_embed")[0].clone()
+    offsets[0] += tensors.pop("backbone.cls_token")[0, 0] - bias
+    for name in [name for name in tensors if name.endswith(".gamma")]:
+        gain, layer = tensors.pop(name), name.replace("ls1.gamma", "attn.proj").replace("ls2.gamma", "mlp.fc2")
+        tensors[f"{layer}.weight"] = tensors[f"{layer}.weight"] * gain[:, None]
+        tensors[f"{layer}.bias"] = tensors[f"{layer}.bias"] * gain
+    return tensors | {"stem.weight": weight.T.unflatten(1, patch), "stem.bias": bias, "offsets": offsets}
 
 
 def write_network(models: Mapping[str, Classifier], folder: Path) -> Network | None:
     """Store each tensor once. One that differs from the last graph's is stored as `graph/name`."""
     *others, last = models
-    if not fits_kernels(models[last]):
+    if (network := described(models[last])) is None:
         return None
-    tensors = _tensors(models[last])
+
+    def arrays(graph: str) -> dict[str, np.ndarray]:
+        found = (_swin_tensors if network.architecture == "swin" else _vit_tensors)(models[graph])
+        return {name: tensor.detach().contiguous().numpy() for name, tensor in found.items()}
+
+    tensors = arrays(last)
     for graph in others:
-        own = _tensors(models[graph]).items()
+        own = arrays(graph).items()
         tensors |= {f"{graph}/{name}": array for name, array in own if not np.array_equal(array, tensors[name])}
-    network = Network(architecture="swin", file="network.safetensors")
     (folder / network.file).write_bytes(safetensors.numpy.save(tensors))
     return network

@@ -1,7 +1,7 @@
 """A classifier's passes to a bundle."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import onnx
 
 from ..models.classifier import Classifier
 from ..models.transform import BlockTransform
-from ..runtime.manifest import Activation, Graph, Pass
+from ..runtime.manifest import GATED, Activation, Graph, Outcome, Pass
 from ..runtime.parity import Example
 from .answers import Sample
 from .folder import BundleFolder
@@ -42,10 +42,11 @@ def write_bundle(
     labels: Sequence[str],
     weights: str,
     targets: Sequence[str] = (),
-    unfit: Sequence[str] = (),
+    gate: Mapping[str, Outcome] | None = None,
     pixels: bool = True,
     activation: Activation = "softmax",
 ) -> None:
+    """Leave `gate` out for a trial, or where the tests hold these weights to it."""
     out = BundleFolder(folder, targets)
 
     def keep(
@@ -80,5 +81,5 @@ def write_bundle(
         activation=activation,
         network=write_network({step.graph: step.model for step in steps}, folder),
         labels=tuple(labels),
-        unfit=tuple(unfit),
+        gate=gate or dict.fromkeys(GATED, "passed"),
     )

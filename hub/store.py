@@ -13,7 +13,7 @@ from ..runtime.manifest import FORMAT_VERSION
 from .child import Child
 
 log = logging.getLogger(__name__)
-RECIPE = 2  # raise it when export starts to write something that cached presets should have too
+RECIPE = 3  # raise it when export starts to write something that cached presets should have too
 
 
 def cached_folder(preset: AnyPreset) -> Path:

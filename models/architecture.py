@@ -53,6 +53,10 @@ class VitShape:
     depths: tuple[int]
     heads: tuple[int]
     patch: int
+    epsilon: float = 1e-6  # of the norms
+    nonlinearity: Literal["gelu", "quick_gelu"] = "gelu"
+    layer_scale: float | None = None
+    pre_norm: bool = False  # one more norm, before the first block, as CLIP has
     kind: Literal["vit"] = "vit"
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,8 +10,10 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from timm.data.imagenet_info import infer_imagenet_subset
+from timm.layers.activations import QuickGELU
 from timm.models.swin_transformer import SwinTransformer
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
@@ -135,15 +138,25 @@ def _converted(source: TimmModel, hints: Hints, origin: str) -> Opened:
 
 def _as_dcformer(original: Original, spec: InputSpec) -> Classifier | None:
     with contextlib.suppress(BadArchitecture, KeyError, RuntimeError, IndexError):  # a variant that ours does not match
-        if spec.crop % PATCH == 0 and (shape := _shape(original.network)):
-            state = original.network.state_dict()
-            if original.is_grey:
-                state[STEM] = state[STEM] * torch.tensor(LUMA)[:, None, None]
-            half_band = replace(spec, scales=(Scale(8, PATCH, spec.scales[0].grid, low_square(PATCH)),))
-            model = from_timm(state, half_band, shape)
-            if conversion_error(model, original) <= EXACT:
+        if shape := _shape(original.network):
+            side = math.gcd(shape.patch, PATCH) if isinstance(shape, VitShape) else PATCH  # a patch is whole blocks
+            half_band = replace(spec, scales=(Scale(2 * side, side, (spec.crop // side,) * 2, low_square(side)),))
+            model = from_timm(_state(original), half_band, shape)
+            if spec.crop % side == 0 and conversion_error(model, original) <= EXACT:
                 return model
     return None
+
+
+def _state(original: Original) -> dict[str, Tensor]:
+    """Its tensors, with what a variant leaves out filled in."""
+    network = original.network
+    state = network.state_dict()
+    if original.is_grey:
+        state[STEM] = state[STEM] * torch.tensor(LUMA)[:, None, None]
+    state.setdefault("patch_embed.proj.bias", torch.zeros(len(state[STEM])))
+    if getattr(network, "no_embed_class", False):
+        state["pos_embed"] = F.pad(state["pos_embed"], (0, 0, 1, 0))
+    return state
 
 
 def _shape(network: Any) -> Transformer | None:
@@ -152,9 +165,18 @@ def _shape(network: Any) -> Transformer | None:
         heads = tuple(blocks[0].attn.num_heads for blocks in stages)
         return SwinShape(network.embed_dim, tuple(map(len, stages)), heads, stages[0][0].window_size[0])
     if isinstance(network, VisionTransformer) and hasattr(network.patch_embed, "patch_size"):
-        blocks: Any = network.blocks
+        first: Any = network.blocks[0]
         patch: Any = network.patch_embed.patch_size
-        return VitShape(network.embed_dim, (len(blocks),), (blocks[0].attn.num_heads,), patch[0])
+        return VitShape(
+            network.embed_dim,
+            (len(network.blocks),),
+            (first.attn.num_heads,),
+            patch[0],
+            epsilon=getattr(getattr(first, "norm1", None), "eps", VitShape.epsilon),
+            nonlinearity="quick_gelu" if any(isinstance(each, QuickGELU) for each in first.modules()) else "gelu",
+            layer_scale=1.0 if "ls1.gamma" in first.state_dict() else None,
+            pre_norm=bool(network.norm_pre.state_dict()),
+        )
     return None
 
 

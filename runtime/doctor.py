@@ -5,14 +5,15 @@ import os
 import shutil
 from dataclasses import dataclass
 
+from .backends.numba import isa
 from .bundle import Bundle
 from .cuda.devices import cuda_version, find_gpus, has_gpu
 from .errors import BackendUnavailable
-from .host import cpu_features, cpu_name, has_vnni
+from .host import cpu_features, cpu_name
 from .results import BackendInfo
 from .selection import BACKENDS, try_backends
 
-FEATURES = ("avx2", "avxvnni", "avx512f", "avx512vnni", "avx512bf16", "amx-int8", "neon", "dotprod", "i8mm")
+FEATURES = ("avx2", "avxvnni", "avx512f", "avx512vnni", "avx512bf16", "amx-int8", "neon", "dotprod")
 LIBRARIES = dict.fromkeys(("torch", "cuda-bindings", *(name for each in BACKENDS.values() for name in each.packages)))
 
 
@@ -60,9 +61,11 @@ def _advice(chosen: BackendInfo | None, refusals: dict[str, str]) -> list[str]:
         advice.append("The torch backend needs a C compiler and Python's headers: `apt install gcc python3-dev`.")
     if on_gpu:
         advice.append("`python -m dcformer.bench.gpu_parts` times each GPU backend here; `--backend` picks one.")
-    elif not has_vnni():
+    elif chosen and chosen.isa and chosen.isa != (best := isa.available()[0]):
+        advice.append(f"DCFORMER_ISA holds the kernels to {chosen.isa}. Unset it, and they use {best}.")
+    elif chosen and chosen.isa == "avx2":
         advice.append(
-            "This processor lacks VNNI. One that has it (Cascade Lake, Zen 4 or later) runs the model in INT8."
+            "This processor lacks VNNI. One that has it (Cascade Lake, Zen 4 or later) is about twice as fast."
         )
     return advice
 

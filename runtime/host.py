@@ -4,12 +4,14 @@ import ctypes
 import functools
 import os
 import platform
+import sys
 
 import joblib
 import llvmlite.binding as llvm
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
 _MFD_CLOEXEC = 1
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20  # Linux's auxvec.h and arm64's hwcap.h
 
 
 @functools.cache
@@ -21,6 +23,9 @@ def core_count() -> int:
 @functools.cache
 def cpu_features() -> frozenset[str]:
     """LLVM's names for the instruction sets that the processor has and the system has switched on."""
+    if platform.machine() in ("aarch64", "arm64"):  # LLVM does not look for the dot product, which all Apple's have
+        has_dot = sys.platform == "darwin" or ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDDP
+        return frozenset({"neon", "dotprod"} if has_dot else {"neon"})
     return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
 
 

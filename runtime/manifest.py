@@ -9,7 +9,16 @@ from ..frontend.spec import InputSpec
 FORMAT_VERSION = 2  # the newest
 Task = Literal["classify", "detect"]
 Activation = Literal["softmax", "sigmoid"]
+Outcome = Literal["passed", "failed", "unchecked"]
+# Ways of running a classifier that may cost accuracy. AVX2 rounds more coarsely than the other instruction sets.
+NUMBA, NUMBA_AVX2, BFLOAT16 = GATED = ("numba", "numba-avx2", "bfloat16")
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]  # never a path out of the bundle
+
+
+def outcomes(known: dict[str, Outcome]) -> dict[str, Outcome]:
+    """For each of `GATED`. Where the finer rounding failed, the coarser is not tried."""
+    implied: dict[str, Outcome] = {NUMBA_AVX2: "failed"} if known.get(NUMBA) == "failed" else {}
+    return {way: (implied | known).get(way, "unchecked") for way in GATED}
 
 
 class Record(BaseModel):
@@ -60,7 +69,7 @@ class Manifest(Record):
     buckets: tuple[str, ...] = ()  # a detector's graphs; an image goes to the first that holds it
     trunks: tuple[str, ...] = ()  # if any, a graph for each bucket, whose outputs its file takes for `coefficients`
     network: Network | None = None
-    unfit: tuple[str, ...] = ()  # "numba" and "bfloat16", where they did not pass the gate at export
+    gate: dict[str, Outcome] = {}  # a classifier's, for each of `GATED`; an unchecked one is settled when it loads
     parity: dict[FileName, float]  # each graph file's relative error in its outputs, against its source
     checksums: dict[FileName, str]  # SHA-256
     labels: tuple[str, ...] = Field(min_length=1)
@@ -71,6 +80,24 @@ class Manifest(Record):
     def format_version(self) -> int:
         """The oldest whose readers serve this bundle rightly."""
         return 2 if self.activation != "softmax" or any(graph.spec.exact for graph in self.graphs.values()) else 1
+
+    @computed_field
+    @property
+    def unfit(self) -> tuple[str, ...]:
+        """Format 1's word for what must not be served without a check."""
+        return tuple(way for way in (NUMBA, BFLOAT16) if self.gate.get(way, "passed") != "passed")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_unfit(cls, fields: Any) -> Any:
+        """`unfit` does not say whether a way was tried. A processor that ran bfloat16 could run the kernels too."""
+        match fields:
+            case {"task": "classify", "unfit": [*unfit]} if "gate" not in fields:
+                numba = "passed" if NUMBA not in unfit else "unchecked" if BFLOAT16 in unfit else "failed"
+                return fields | {
+                    "gate": outcomes({NUMBA: numba, BFLOAT16: "failed" if BFLOAT16 in unfit else "passed"})
+                }
+        return fields
 
     @model_validator(mode="before")
     @classmethod

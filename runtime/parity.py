@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import safetensors.numpy
 
-from .backend import Arrays
+from .backend import Arrays, Backend
 from .bundle import Bundle
-from .manifest import Graph
+from .manifest import Activation, Graph
 
 TOLERANCE = {"float32": 1e-3, "float16": 0.03, "int8": 0.3}
+MAX_LOGIT_ERROR = 0.1  # the gate, where images are too few or too unreal to compare top classes
 KNOWN_ANSWERS = "answers.safetensors"  # `GRAPH/TENSOR` for each input and output; buckets share the first one's
 
 
@@ -18,6 +19,13 @@ def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
     """The worst image's error, relative to the length of what was expected, or to 1 if that is less."""
     errors, lengths = (np.linalg.norm(each.reshape(len(each), -1), axis=1) for each in (found - expected, expected))
     return float(np.max(errors / np.maximum(lengths, 1)))
+
+
+def logit_error(found: np.ndarray, expected: np.ndarray, activation: Activation) -> float:
+    """Over all images, relative to the logits' spread. Under a sigmoid, a shift of them all counts too."""
+    sides = found - expected, expected
+    error, size = (np.linalg.norm(x - x.mean(1, keepdims=True) * (activation == "softmax")) for x in sides)
+    return float(error / max(size, 1e-12))
 
 
 @dataclass(frozen=True)
@@ -58,3 +66,13 @@ def known_answers(bundle: Bundle) -> dict[str, Example]:
 
     graphs = manifest.served_graphs.items()
     return {name: example(manifest.buckets[0] if manifest.buckets else name, graph) for name, graph in graphs}
+
+
+def known_logit_error(backend: Backend) -> float:
+    """A classifier's on the answers that its bundle holds, in the pass where it is largest."""
+    errors = []
+    for graph, known in known_answers(backend.bundle).items():
+        images, expected = known.inputs["coefficients"], known.outputs["logits"]
+        found = [backend.run(graph, {"coefficients": [image]}, backend.lanes)["logits"] for image in images]
+        errors.append(logit_error(np.concatenate(found), expected, backend.bundle.manifest.activation))
+    return float(np.max(errors))

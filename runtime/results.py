@@ -63,6 +63,10 @@ class BackendInfo(BaseModel):
     device: str
     isa: str | None = Field(default=None, description="The instruction set, on the numba backend")
 
+    @property
+    def how(self) -> str:
+        return f"in {self.precision}{f' with {self.isa}' * bool(self.isa)}, on {self.device}"
+
 
 class ModelInfo(BackendInfo):
     name: str

@@ -4,15 +4,17 @@ import contextlib
 import importlib
 import logging
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from .backend import Backend
+from .backends.numba import isa
 from .bundle import Bundle
 from .cuda.devices import find_gpus, has_gpu
 from .engines.libraries import LIBRARIES, TENSORRT, TENSORRT_RTX
 from .engines.store import SOURCES, needs_build
 from .errors import BackendUnavailable, BadBundle, BadOption
+from .parity import MAX_LOGIT_ERROR, known_logit_error
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +56,7 @@ def open_backend(
     gpu_left_idle = name == "auto" and BACKENDS[backend.info.backend].kind == "cpu" and has_gpu()
     for reason in reasons:
         log.log(logging.WARNING if gpu_left_idle else logging.INFO, "not using %s", reason)
-    log.info(
-        "%s runs on %s in %s, on %s", bundle.name, backend.info.backend, backend.info.precision, backend.info.device
-    )
+    log.info("%s runs on %s %s", bundle.name, backend.info.backend, backend.info.how)
     return backend
 
 
@@ -77,7 +77,7 @@ def is_preferred(name: str, over: str) -> bool:
 
 def check_backend(name: str) -> None:
     """Raise now what would otherwise be raised only after a preset had been built."""
-    _check_name(name)
+    _check_settings(name)
     if name == "gpu" or (name in BACKENDS and BACKENDS[name].kind == "gpu"):
         try:
             find_gpus()
@@ -87,16 +87,17 @@ def check_backend(name: str) -> None:
             ) from error
 
 
-def _check_name(name: str) -> None:
+def _check_settings(name: str) -> None:
     if name not in (*GROUPS, *BACKENDS):
         raise BadOption(f"expected one of the backends {', '.join((*GROUPS, *BACKENDS))}, got {name!r}")
+    isa.chosen()
 
 
 def try_backends(
     bundle: Bundle, name: str, precision: str | None, last: Collection[str] = ()
 ) -> tuple[Backend | None, dict[str, str]]:
     """The first backend that works, and why each before it did not."""
-    _check_name(name)
+    _check_settings(name)
     refusals = {}
     for key, candidate in sorted(BACKENDS.items(), key=lambda item: item[0] in last):
         if name in ("auto", key, candidate.kind):
@@ -130,7 +131,26 @@ def _open(candidate: Candidate, bundle: Bundle, precision: str | None) -> Backen
     backend: Backend = factory(bundle, precision)
     try:
         backend.warm_up()
+        failed = _fails_gate(backend)
     except BaseException:
         backend.close()
         raise
+    if failed:  # it may have another precision
+        backend.close()
+        manifest = bundle.manifest.model_copy(update={"gate": bundle.manifest.gate | {backend.way: "failed"}})
+        return _open(candidate, replace(bundle, manifest=manifest), precision)
     return backend
+
+
+def _fails_gate(backend: Backend) -> bool:
+    """Try what the machine that exported the bundle could not."""
+    bundle = backend.bundle
+    if not backend.way or bundle.manifest.gate.get(backend.way) != "unchecked":
+        return False
+    passes = (error := known_logit_error(backend)) <= MAX_LOGIT_ERROR
+    log.log(
+        logging.INFO if passes else logging.WARNING,
+        "%s was not checked at export; on the answers that %s holds its logits are within %.1f%%, so it %s",
+        *(backend.way, bundle.name, 100 * error, "passes" if passes else "is not used"),
+    )
+    return not passes

@@ -8,6 +8,7 @@ import openvino as ov
 from ..backend import Arrays, Backend, Batch, pick_precision
 from ..bundle import Bundle
 from ..host import core_count, cpu_features, cpu_name, has_vnni
+from ..manifest import BFLOAT16
 from ..results import BackendInfo
 
 
@@ -17,9 +18,10 @@ class OpenVinoBackend(Backend):
     def __init__(self, bundle: Bundle, precision: str | None = None) -> None:
         super().__init__(bundle)
         has_bfloat16 = "avx512bf16" in cpu_features()
-        suits_bfloat16 = has_bfloat16 and "bfloat16" not in bundle.manifest.unfit
+        suits_bfloat16 = has_bfloat16 and bundle.manifest.gate.get(BFLOAT16) != "failed"
         offered = {"int8": has_vnni() and bundle.has("int8"), "bfloat16": suits_bfloat16, "float32": True}
         precision = pick_precision(precision, offered)
+        self.way = BFLOAT16 if precision == BFLOAT16 else None
         self.info = BackendInfo(backend="openvino", precision=precision, device=cpu_name())
         self.lanes = core_count()
         settings = {

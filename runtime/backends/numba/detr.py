@@ -100,7 +100,9 @@ class DetrProgram:
 
         self._objects_at = layers.keep(detr.queries)
         self._encoder = list(map(block, detr.encoder))
-        self._cross_offers = offers(*(Heads.of(each) for each in detr.decoder if isinstance(each, Attention) and each.cross))
+        self._cross_offers = offers(
+            *(Heads.of(each) for each in detr.decoder if isinstance(each, Attention) and each.cross)
+        )
         self._decoder = list(map(block, detr.decoder))
         self._norm = layers.pack_norm(detr.norm)
         panels = map(float_panels, (detr.classes, *detr.box))  # a box's edge needs more than 8 bits

@@ -109,7 +109,9 @@ class Layers:
         self, layer: Dense, source: int, rows: int, target: int, target_rows: int, slices: Slices | None = None
     ) -> Task:
         """Into [slices, target_rows, SLICE], as attention reads it."""
-        return self._linear(layer, source, rows, slices or (0, layer.outputs // SLICE), target, SLICE_BYTES, target_rows)
+        return self._linear(
+            layer, source, rows, slices or (0, layer.outputs // SLICE), target, SLICE_BYTES, target_rows
+        )
 
     def _linear(
         self, layer: Dense, source: int, rows: int, slices: Slices, target: int, down: int, apart: int, index: int = 0

@@ -5,7 +5,6 @@ from itertools import batched
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
 F32, I8, I16, I32, I64 = ir.FloatType(), *map(ir.IntType, (8, 16, 32, 64))
 Builder = Value = Any
@@ -13,7 +12,8 @@ Builder = Value = Any
 
 def call(builder: Builder, name: str, result: Any, *values: Value, **options: Any) -> Value:
     kind = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values, **options)
+    function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+    return builder.call(function, values, **options)
 
 
 def apply(builder: Builder, name: str, *vectors: Value) -> Value:
@@ -63,14 +63,18 @@ def join(builder: Builder, vectors: Sequence[Value]) -> Value:
 
 def recast(builder: Builder, vector: Value, element: Any) -> Value:
     """The same bits as lanes of another integer type."""
-    return builder.bitcast(vector, ir.VectorType(element, vector.type.count * vector.type.element.width // element.width))
+    return builder.bitcast(
+        vector, ir.VectorType(element, vector.type.count * vector.type.element.width // element.width)
+    )
 
 
 class Variable:
     """A value that a loop changes."""
 
     def __init__(self, builder: Builder, value: Value) -> None:
-        self._builder, self._cell = builder, cgutils.alloca_once_value(builder, value)
+        with builder.goto_entry_block():
+            self._builder, self._cell = builder, builder.alloca(value.type)
+        self.set(value)
 
     def get(self) -> Value:
         return self._builder.load(self._cell)

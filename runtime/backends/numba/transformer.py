@@ -94,7 +94,9 @@ class TransformerProgram:
         for block in blocks:
             if isinstance(block, Merge):
                 index, places = layers.keep(places[block.order]), np.arange(len(places) // 4, dtype=np.int32)
-                self._blocks.append(_Merge(index, len(places), layers.pack_norm(block.norm), layers.pack(block.reduction)))
+                self._blocks.append(
+                    _Merge(index, len(places), layers.pack_norm(block.norm), layers.pack(block.reduction))
+                )
                 continue
             mlp = next(blocks)
             assert isinstance(block, Attention) and isinstance(mlp, Mlp)
@@ -145,7 +147,9 @@ class TransformerProgram:
     def _embed(self, x: int, first: int, rows: int) -> Task:
         layers, width, offset = self._layers, self._width, 4 * first * self._width
         out = self._floats if self._stem_norm else x + offset
-        task: Task = [FloatLinear(self._inputs + 4 * first * self._channels, rows, self._channels, self._stem, width, out)]
+        task: Task = [
+            FloatLinear(self._inputs + 4 * first * self._channels, rows, self._channels, self._stem, width, out)
+        ]
         if self._offsets:
             task.append(Add(out, self._offsets + offset, rows * width, out))
         if self._stem_norm:

@@ -118,7 +118,9 @@ def winograd_panels(layer: Layer, takes: Levels, gives: Levels) -> np.ndarray:
     """[panels, TERMS, bytes], between two maps that follow a ReLU. Each term's weights have scales of their own."""
     order = _packed_order(len(layer.bias))
     weight, bias = (layer.weight / gives.step[:, None, None, None])[order], (layer.bias / gives.step)[order]
-    terms = (np.kron(winograd.FILTER, winograd.FILTER) @ weight.reshape(-1, 9).T).reshape(winograd.TERMS, len(bias), -1, 1, 1)
+    terms = (np.kron(winograd.FILTER, winograd.FILTER) @ weight.reshape(-1, 9).T).reshape(
+        winograd.TERMS, len(bias), -1, 1, 1
+    )
     panels = []
     for n, term in enumerate(terms):
         adds = n == winograd.SUM_TERM  # this one goes into all four outputs as it is

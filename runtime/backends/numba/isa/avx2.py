@@ -6,6 +6,7 @@ as much again. So sums stay in 16 bits for a whole group of inputs, whose operan
 
 from llvmlite import ir
 
+from ....manifest import NUMBA_AVX2
 from ..llvm import I8, I16, I32, Builder, Value, call, recast
 from .plain import Plain
 
@@ -15,6 +16,7 @@ WORDS = ir.VectorType(I16, 16)
 class Avx2(Plain):
     name = "avx2"
     needs = frozenset({"avx2", "fma"})
+    way = NUMBA_AVX2
     lanes = 8
     heights = (1, 4, 5, 6)
     vectors = 2

@@ -1,16 +1,18 @@
-"""The instruction set that is right anywhere, because LLVM chooses the instructions. The others override parts of it."""
+"""Right anywhere, because LLVM chooses the instructions. The other instruction sets override parts of it."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from llvmlite import ir
 
+from ....manifest import NUMBA
 from ..llvm import I8, I16, I32, Builder, Value, apply, broadcast, call, join, pick, read, recast
 
 
 class Plain:
     name = "plain"
     needs: frozenset[str] = frozenset()  # of `host.cpu_features`
+    way = NUMBA  # whose outcome in the gate holds for it
     lanes = 4  # floats in a register
     heights = (1, 2)  # the rows that a transformer's tile can have; its sums and operands fill the registers
     vectors = 4  # registers across that tile, for 16 or 32 columns

@@ -100,7 +100,10 @@ def attend(tile: int, step: Attend) -> None:
             biases += step.area * PANEL_BYTES if biases else 0
             for column in range(0, depth, PANEL):
                 right, query = values + column // SLICE * offered + 4 * (column % SLICE), 0
-                out, end = step.target + 4 * (first * step.width + head * depth + column), min(PANEL, step.count - first)
+                out, end = (
+                    step.target + 4 * (first * step.width + head * depth + column),
+                    min(PANEL, step.count - first),
+                )
                 while query < end:
                     height = tile_height(end - query)
                     float_tile(tile, height, 1, step.area, scores + 4 * query, 0, 4, PANEL_BYTES, right, SLICE_BYTES)

@@ -3,6 +3,7 @@
 A step takes a run of pixels, counted row by row. A pitch of 0 means a buffer that holds that run alone.
 """
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -65,14 +66,16 @@ def _finish(builder: Builder, finish: int, sums: list[Value], at: Value, columns
         there = read(builder, at, ir.VectorType(I8, WIDE))
         for n, channels in enumerate(ISA.packed_order.reshape(REGISTERS, LANES)):
             picks = np.pad(channels[:, None], ((0, 0), (0, 3)), constant_values=WIDE).ravel().tolist()
-            values[n] = scaled(recast(builder, pick(builder, picks, there, there.type(0)), I32), column(2, n), values[n])
+            values[n] = scaled(
+                recast(builder, pick(builder, picks, there, there.type(0)), I32), column(2, n), values[n]
+            )
     write(builder, at, ISA.pack(builder, values))
 
 
 @instruction(types.void, *[address] * 9)
 def pixel_tile(
-    builder: Builder, totals: Value, places: Value, side: Value, pitch: Value, across: Value, panel: Value, ahead: Value,
-    offset: Value, finish: Value,
+    builder: Builder, totals: Value, places: Value, side: Value, pitch: Value, across: Value, panel: Value,
+    ahead: Value, offset: Value, finish: Value,
 ) -> None:  # fmt: skip
     """`HEIGHT` pixels by one panel. Saturating to a byte is the ReLU.
 
@@ -100,7 +103,7 @@ def pixel_tile(
         write(builder, totals, ir.VectorType(I32, HEIGHT * WIDE)(0))
         with cgutils.for_range(builder, builder.udiv(inputs, I64(GROUP))):
             sums = group_sums(builder, REGISTERS, I64(GROUP // CHUNK), next_chunk, HEIGHT, weights)
-            for cell, value in zip(sum(cells, []), sum(sums, []), strict=True):
+            for cell, value in zip(chain(*cells), chain(*sums), strict=True):
                 write(builder, totals, builder.add(read(builder, totals, REGISTER_INTS, cell), value), cell)
         sums = [[read(builder, totals, REGISTER_INTS, cell) for cell in row] for row in cells]
     else:

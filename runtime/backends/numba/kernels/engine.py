@@ -113,7 +113,9 @@ def work(
     while task < len(tasks):
         _wait(finished, tasks[task, 2])
         for step in range(tasks[task, 0], tasks[task, 1]):
-            _run_step(np.int64(program.ctypes.data) + step * program.strides[0], own, (0, constants, shared, own, image))
+            _run_step(
+                np.int64(program.ctypes.data) + step * program.strides[0], own, (0, constants, shared, own, image)
+            )
         _increment(finished)
         task = _increment(taken)
     if leads:

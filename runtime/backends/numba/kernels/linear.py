@@ -57,7 +57,9 @@ def linear(tile: int, step: Linear) -> None:
         out, row = step.target + column // SLICE * step.across + 4 * (column % SLICE), 0
         while row < step.rows:
             height = tile_height(step.rows - row)
-            byte_tile(tile, height, groups, chunks, step.source + row * step.inputs, step.steps + 4 * row, weights, ahead)
+            byte_tile(
+                tile, height, groups, chunks, step.source + row * step.inputs, step.steps + 4 * row, weights, ahead
+            )
             ahead = min(ahead + share, following + (FETCHING_TILES - 1) * share)
             scales, sums, biases = load(columns), load(columns + PANEL_BYTES), load(columns + 2 * PANEL_BYTES)
             rows, offsets = tile - row * PANEL_BYTES, step.steps + OFFSETS

@@ -48,7 +48,12 @@ def _heights(builder: Builder, rows: Value) -> Iterator[int]:
 
 
 def group_sums(
-    builder: Builder, registers: int, chunks: Value, next_chunk: Callable[[], Sequence[Value]], rows: int, weights: Variable
+    builder: Builder,
+    registers: int,
+    chunks: Value,
+    next_chunk: Callable[[], Sequence[Value]],
+    rows: int,
+    weights: Variable,
 ) -> Sums:
     """Sums of (byte - `ISA.middle`) × weight over one group of inputs. `next_chunk` gives each row's 16 bytes.
 

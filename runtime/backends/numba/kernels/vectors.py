@@ -135,7 +135,9 @@ def transpose(builder: Builder, source: Value, source_stride: Value, target: Val
     rows = [read(builder, source, REGISTER_FLOATS, builder.mul(source_stride, I64(row))) for row in range(LANES)]
     for bit in (1 << n for n in reversed(range(LANES.bit_length() - 1))):
         lanes = [lane & ~bit | LANES * bool(lane & bit) for lane in range(LANES)]
-        rows = [pick(builder, (n | row & bit for n in lanes), rows[row & ~bit], rows[row | bit]) for row in range(LANES)]
+        rows = [
+            pick(builder, (n | row & bit for n in lanes), rows[row & ~bit], rows[row | bit]) for row in range(LANES)
+        ]
     for row, values in enumerate(rows):
         write(builder, target, values, builder.mul(target_stride, I64(row)))
 
