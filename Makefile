@@ -8,7 +8,7 @@ CUDA := $(shell [ -e .venv/cuda12 ] || { [ 0$(DRIVER) -ge 535 ] && [ $(DRIVER) -
 GPU_EXTRA := $(if $(DRIVER),$(comma)cuda$(CUDA))
 TENSORRT := $(if $(filter 12,$(CUDA)),tensorrt-cu12,tensorrt)
 
-.PHONY: install serve test lint gpu-check gpu-kit
+.PHONY: install serve test test-arm lint gpu-check gpu-kit
 
 install: .venv/installed
 
@@ -17,6 +17,18 @@ serve: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+# The CPU engine's `neon` on any other processor. It needs micromamba, and Debian's qemu-user-static.
+ARM := $(CURDIR)/.venv/arm
+test-arm: .venv/installed-dev
+	test -d $(ARM) || micromamba create --quiet --yes --prefix $(ARM) --platform linux-aarch64 --channel conda-forge \
+		python=$(shell cat .python-version) libstdcxx sysroot_linux-aarch64=2.28
+	$(BIN)/pip install --quiet --no-warn-conflicts --upgrade --target $(ARM)/site --only-binary=:all: \
+		$(foreach glibc,17 27 28,--platform manylinux_2_$(glibc)_aarch64) \
+		joblib numba platformdirs pydantic pytest safetensors pillow
+	ln -sfn $(CURDIR) $(ARM)/site/dcformer
+	DCFORMER_TEST_ARM="qemu-aarch64-static -cpu neoverse-n1 -L $(ARM)/aarch64-conda-linux-gnu/sysroot \
+		-E PYTHONPATH=$(ARM)/site -E LD_LIBRARY_PATH=$(ARM)/lib $(ARM)/bin/python" $(BIN)/pytest -m arm $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

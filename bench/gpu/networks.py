@@ -19,9 +19,9 @@ from ...runtime.bundle import Bundle
 from ...runtime.cuda.backend import Ports
 from ...runtime.cuda.devices import find_gpus
 from ...runtime.cuda.lane import Lane, Work
+from ...runtime.network.blocks import Layer, Transformer
+from ...runtime.network.classifiers import load_classifiers
 from ...runtime.selection import BACKENDS
-from ...runtime.swin import Swin, load_swins
-from ...runtime.tensors import Layer
 
 
 class Networks(Protocol):
@@ -45,8 +45,9 @@ def patch_shape(spec: InputSpec) -> tuple[int, ...]:
     return *spec.shape[:2], _transform(spec).shape[1]
 
 
-def unfolded(swin: Swin, spec: InputSpec) -> Swin:
-    return replace(swin, stem=Layer((swin.stem.weight @ _transform(spec)).astype(np.float32), swin.stem.bias))
+def unfolded(swin: Transformer, spec: InputSpec) -> Transformer:
+    stem = Layer((swin.embed.stem.weight @ _transform(spec)).astype(np.float32), swin.embed.stem.bias)
+    return replace(swin, embed=replace(swin.embed, stem=stem))
 
 
 def rgb_bundle(bundle: Bundle, graphs: Sequence[str]) -> Bundle:
@@ -78,7 +79,7 @@ class _OnTorch:
     captures_itself = False
 
     def __init__(self, bundle: Bundle, graphs: Sequence[str]) -> None:
-        swins = load_swins(bundle)
+        swins = load_classifiers(bundle)
         rgb = {name: unfolded(swins[name], bundle.manifest.graphs[name].spec) for name in graphs}
         self._networks = fold_networks(rgb, find_gpus())
 

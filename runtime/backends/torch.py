@@ -14,7 +14,8 @@ from ..errors import BackendUnavailable
 from ..fused.launch import Launch, compile_all, launch_on, on_gpu
 from ..fused.plan import Plan, Scratch
 from ..fused.weights import Folder, FusedSwin
-from ..swin import Swin, load_swins
+from ..network.blocks import Transformer
+from ..network.classifiers import load_classifiers
 
 OLDEST = (8, 0)  # Ampere. Triton has no tensor-core code for a T4
 
@@ -23,7 +24,7 @@ class TorchBackend(GpuBackend):
     def __init__(self, bundle: Bundle, precision: str | None = None, gpus: Sequence[Gpu] | None = None) -> None:
         gpus = gpus or find_gpus()
         precision = pick_precision(precision, {"float16": True})
-        self._networks = fold_networks(load_swins(bundle), gpus)
+        self._networks = fold_networks(load_classifiers(bundle), gpus)
         self._plans: list[dict[int, list[Launch]]] = []  # a CUDA graph holds their tensors by address alone
         super().__init__(bundle, "torch", precision, gpus)
 
@@ -37,7 +38,7 @@ class TorchBackend(GpuBackend):
         self._networks.clear()
 
 
-def fold_networks(swins: Mapping[str, Swin], gpus: Sequence[Gpu]) -> dict[tuple[Gpu, str], FusedSwin]:
+def fold_networks(swins: Mapping[str, Transformer], gpus: Sequence[Gpu]) -> dict[tuple[Gpu, str], FusedSwin]:
     check_build("torch", torch.version.cuda)
     networks = {}
     for gpu in gpus:

@@ -16,10 +16,11 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from .. import swin
+from ..network import blocks
+from . import weights
 
-EPSILON = tl.constexpr(swin.EPSILON)
-MASKED = tl.constexpr(swin.MASKED)
+EPSILON = tl.constexpr(weights.EPSILON)
+MASKED = tl.constexpr(blocks.MASKED)
 LOG2_E = tl.constexpr(1.4426950408889634)
 
 

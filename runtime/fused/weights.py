@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from ..errors import BackendUnavailable
-from ..swin import Block, Swin
-from ..tensors import Layer
+from ..network.blocks import Attention, Layer, Merge, Mlp, Transformer, Windows
 
+EPSILON = 1e-5  # of every norm
 WINDOW_ROWS = 64  # attention's tile; smaller windows share one
 
 
@@ -47,34 +47,42 @@ class FusedSwin:
     head: Dense
 
 
+def _windows(block: Attention) -> Windows:
+    if block.windows is None:
+        raise BackendUnavailable("it has kernels for Swin alone")
+    return block.windows
+
+
 class Folder:
     """Folds networks for one device."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
 
-    def fold(self, swin: Swin) -> FusedSwin:
-        layers = [layer for stage in swin.stages for layer in (stage.merge, *stage.blocks) if layer is not None]
-        orders = [*(layer.order for layer in layers), np.arange(len(swin.stages[-1].blocks[-1].order))]
-        first, *places = (self._put(np.argsort(order), torch.int32) for order in orders)
-        weight, bias = self._put(swin.stem.weight), self._put(swin.stem.bias)
+    def fold(self, swin: Transformer) -> FusedSwin:
+        embed, layers = swin.embed, [block for block in swin.blocks if not isinstance(block, Mlp)]
+        mlps = (block for block in swin.blocks if isinstance(block, Mlp))
+        orders = [layer.order if isinstance(layer, Merge) else _windows(layer).order for layer in layers]
+        first, *places = (self._put(np.argsort(order), torch.int32) for order in (*orders, np.sort(orders[-1])))
+        weight, bias = self._put(embed.stem.weight), self._put(embed.stem.bias)
+        assert embed.norm and embed.norm.epsilon == EPSILON
         return FusedSwin(
             stem=Dense((weight - weight.mean(0)).half(), bias - bias.mean()),
-            gain=self._put(swin.stem_norm.weight),
-            shift=self._put(swin.stem_norm.bias),
+            gain=self._put(embed.norm.weight),
+            shift=self._put(embed.norm.bias),
             places=first,
             layers=tuple(
-                self._block(layer, to)
-                if isinstance(layer, Block)
+                self._block(layer, next(mlps), to)
+                if isinstance(layer, Attention)
                 else FusedMerge(self._dense(layer.reduction, layer.norm), to)
                 for layer, to in zip(layers, places, strict=True)
             ),
-            head=self._dense(swin.head, swin.norm),
+            head=self._dense(swin.pool.head, swin.pool.norm),
         )
 
-    def _block(self, block: Block, places: Tensor) -> FusedBlock:
-        heads, area, _ = block.position_bias.shape
-        width = len(block.norm1.weight)
+    def _block(self, block: Attention, mlp: Mlp, places: Tensor) -> FusedBlock:
+        windows, width = _windows(block), len(block.norm.weight)
+        heads, area, _ = windows.position_bias.shape
         if area > WINDOW_ROWS or width not in (16 * heads, 32 * heads, 64 * heads):
             raise BackendUnavailable(
                 f"expected windows of up to {WINDOW_ROWS} tokens and heads 16, 32 or 64 wide, "
@@ -84,15 +92,15 @@ class Folder:
         bias = np.full((heads, WINDOW_ROWS, WINDOW_ROWS), -np.inf, np.float32)
         bias[:, span:] = 0  # rows that are not stored
         for start in range(0, span, area):
-            bias[:, start : start + area, start : start + area] = block.position_bias
+            bias[:, start : start + area, start : start + area] = windows.position_bias
         return FusedBlock(
-            qkv=self._dense(block.qkv, block.norm1, np.repeat([(width // heads) ** -0.5, 1, 1], width)),
+            qkv=self._dense(block.qkv, block.norm, np.repeat([(width // heads) ** -0.5, 1, 1], width)),
             position_bias=self._put(bias, torch.float16),
-            regions=self._put(block.regions.ravel(), torch.int32),
+            regions=self._put(windows.regions.ravel(), torch.int32),
             span=span,
-            proj=self._dense(block.proj),
-            fc1=self._dense(block.fc1, block.norm2),
-            fc2=self._dense(block.fc2),
+            proj=self._dense(block.out),
+            fc1=self._dense(mlp.fc1, mlp.norm),
+            fc2=self._dense(mlp.fc2),
             places=places,
         )
 

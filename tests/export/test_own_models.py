@@ -12,12 +12,12 @@ import torch
 from lessons import COLOURS, write_classes
 from PIL import Image
 from tiny import tiny_model
-from tiny_timm import CLASSES, EDGES, SWIN, fine_detail, fine_tuned
+from tiny_timm import CLASSES, EDGES, SWIN, VIT, fine_detail, fine_tuned
 
 import dcformer
 from dcformer.export.calibration import split_images, threshold
 from dcformer.export.classifier import export_classifier, judge
-from dcformer.export.gate import BFLOAT16, FLOAT32, INT8, NUMBA, Verdict, sent_on
+from dcformer.export.gate import FLOAT32, INT8, Verdict, sent_on
 from dcformer.export.parity import ExportFailed
 from dcformer.export.runs import export
 from dcformer.export.samples import dead_leaves
@@ -25,7 +25,7 @@ from dcformer.export.writer import Step
 from dcformer.models.checkpoints import Hints
 from dcformer.models.opening import Opened, normalised, rgb_crop
 from dcformer.runtime.bundle import Bundle
-from dcformer.runtime.errors import BackendUnavailable
+from dcformer.runtime.manifest import BFLOAT16, NUMBA, NUMBA_AVX2
 from dcformer.training.probe import fit_head
 
 
@@ -126,33 +126,48 @@ def test_a_draft_sends_on_its_wrong_answers_and_more_when_images_are_few(count, 
 
 
 @pytest.mark.parametrize(
-    ("fault", "graphs", "kept"),
+    ("fault", "graphs", "outcomes"),
     [
-        (None, ["draft", "coefficients"], [NUMBA, BFLOAT16, INT8]),
-        ((INT8, "coefficients"), ["draft", "coefficients"], [NUMBA, BFLOAT16]),
-        ((NUMBA, "draft"), ["coefficients"], [NUMBA, BFLOAT16, INT8]),
+        (None, ["draft", "coefficients"], ("passed", "unchecked", "passed")),
+        ((INT8, "coefficients"), ["draft", "coefficients"], ("passed", "unchecked", "passed")),
+        ((BFLOAT16, "coefficients"), ["draft", "coefficients"], ("passed", "unchecked", "failed")),
+        ((NUMBA, "coefficients"), ["draft", "coefficients"], ("failed", "failed", "passed")),
+        ((NUMBA, "draft"), ["coefficients"], ("passed", "unchecked", "passed")),
     ],
 )
 @pytest.mark.parametrize("truth", [-1, 0], ids=["unlabelled", "labelled"])
-def test_only_what_passes_is_kept(fault, graphs, kept, truth):
+def test_only_what_passes_is_kept(fault, graphs, outcomes, truth):
     full = Step("coefficients", tiny_model(), ranges={"layer": np.ones((2, 1))})
     found = {
         way: {graph: logits(300, 15 * ((way, graph) == fault)) for graph in ("draft", "coefficients")}
         for way in (FLOAT32, NUMBA, BFLOAT16, INT8)
     }
     steps = [replace(full, graph="draft", confidence=0.6), full]
-    steps, passed = judge(Opened(full.model, CLASSES, ""), steps, found, np.full(300, truth))
-    assert ([step.graph for step in steps], passed) == (graphs, kept)
-    assert all((step.ranges is not None) == (INT8 in kept) for step in steps)
+    steps, gate = judge(Opened(full.model, CLASSES, ""), steps, found, np.full(300, truth))
+    assert [step.graph for step in steps] == graphs
+    assert (gate[NUMBA], gate[NUMBA_AVX2], gate[BFLOAT16]) == outcomes
+    assert all((step.ranges is None) == (fault == (INT8, "coefficients")) for step in steps)
 
 
-@pytest.mark.parametrize(("backend", "precision"), [("numba", "int8"), ("openvino", "bfloat16")])
-def test_what_failed_the_gate_is_not_served(tiny_bundle, tmp_path, backend, precision):
-    folder = shutil.copytree(tiny_bundle, tmp_path / "unfit")
-    manifest = Bundle.open(folder).manifest.model_copy(update={"unfit": (NUMBA, BFLOAT16)})
-    (folder / "manifest.json").write_text(manifest.model_dump_json(), "utf-8")
-    with pytest.raises(BackendUnavailable):
-        dcformer.load(folder, backend=backend, precision=precision)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"patch_size": 14, "img_size": 56, "embed_dim": 64, "num_heads": 1, "init_values": 0.5, "no_embed_class": True},
+        {"patch_size": 32, "act_layer": "quick_gelu", "pre_norm": True, "norm_layer": "layernorm"},
+    ],
+    ids=["as DeiT III", "as CLIP"],
+)
+def test_a_vit_checkpoint_is_served_by_the_engine(tmp_path, options):
+    network = fine_tuned(VIT, **options)
+    saved = {"arch": VIT, "model": network.state_dict(), "classes": CLASSES, "args": {"model_kwargs": options}}
+    torch.save(saved, tmp_path / "a.pt")
+    export(str(tmp_path / "a.pt"), tmp_path / "out")
+    dead_leaves(640, 427, 0).save(tmp_path / "a.jpg")
+    config = timm.data.resolve_model_data_config(network) | {"input_size": (3, *network.patch_embed.img_size)}
+    expected = network(timm.data.create_transform(**config)(Image.open(tmp_path / "a.jpg"))[None]).softmax(1)[0]
+    with dcformer.load(tmp_path / "out", backend="numba") as model:
+        found = {each.index: each.score for each in model.classify(tmp_path / "a.jpg").predictions}
+    assert found == pytest.approx(dict(enumerate(expected.tolist())), abs=0.02)
 
 
 def test_weights_that_diverged_are_refused(tmp_path):

@@ -44,7 +44,7 @@ def skip_unless_here(name, precision):
                 name in LIBRARIES and not LIBRARIES[name].supports(gpu)
             ):
                 pytest.skip(f"{name} does not support the {gpu.name}")
-    elif (precision == "int8" and not has_vnni()) or (precision == "bfloat16" and "avx512bf16" not in cpu_features()):
+    elif name != "numba" and not {"int8": has_vnni(), "bfloat16": "avx512bf16" in cpu_features()}.get(precision, True):
         pytest.skip(f"this processor has no fast {precision}")
 
 

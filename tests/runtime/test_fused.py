@@ -20,7 +20,7 @@ from dcformer.runtime.cuda.devices import Gpu  # noqa: E402
 from dcformer.runtime.fused.launch import compile_all  # noqa: E402
 from dcformer.runtime.fused.plan import Plan, Scratch  # noqa: E402
 from dcformer.runtime.fused.weights import Folder  # noqa: E402
-from dcformer.runtime.swin import load_swins  # noqa: E402
+from dcformer.runtime.network.classifiers import load_classifiers  # noqa: E402
 
 
 def test_the_kernels_compute_what_torch_does(tiny_bundle):
@@ -51,7 +51,7 @@ SMALL = [Gpu(-1, "L4", (8, 9), 58, 99 << 10), Gpu(-1, "RTX 5090", (12, 0), 170, 
 
 @pytest.mark.parametrize("gpu", SMALL, ids=lambda gpu: gpu.name)
 def test_swin_t_compiles_within_a_small_gpus_shared_memory(default_bundle, gpu, largest_shared_memory):
-    network = Folder(torch.device("cpu")).fold(load_swins(Bundle.open(default_bundle))["coefficients"])
+    network = Folder(torch.device("cpu")).fold(load_classifiers(Bundle.open(default_bundle))["coefficients"])
     scratch, inputs = Scratch(network, BUCKETS[-1]), torch.empty(BUCKETS[-1], 56, 56, 48, dtype=torch.float16)
     plans = [Plan(network, inputs[:size], torch.empty(size, 1000), scratch, gpu) for size in BUCKETS]
     by_tile = {(one.kernel, one.arguments[-3:], *one.options.values()): one for plan in plans for one in plan.launches}

@@ -21,15 +21,15 @@ from dcformer.runtime.bundle import Bundle
 from dcformer.runtime.cuda.devices import Gpu
 from dcformer.runtime.fused.plan import Plan, Scratch
 from dcformer.runtime.fused.weights import Folder
+from dcformer.runtime.network.classifiers import load_classifiers
 from dcformer.runtime.parity import known_answers, relative_error
-from dcformer.runtime.swin import load_swins
 
 bundle = Bundle.open(Path(sys.argv[1]))
-swins, answers, spec = load_swins(bundle), known_answers(bundle), bundle.manifest.graphs["coefficients"].spec
+swins, answers, spec = load_classifiers(bundle), known_answers(bundle), bundle.manifest.graphs["coefficients"].spec
 
 
 def logits(swin, inputs, multiprocessors=1):
-    network, out = Folder(torch.device("cpu")).fold(swin), torch.full((len(inputs), len(swin.head.bias)), np.nan)
+    network, out = Folder(torch.device("cpu")).fold(swin), torch.full((len(inputs), len(swin.pool.head.bias)), np.nan)
     gpu = Gpu(0, "interpreter", (8, 0), multiprocessors, 99 << 10)
     Plan(network, torch.as_tensor(inputs).half(), out, Scratch(network, len(inputs)), gpu)()
     return out.numpy()
