@@ -16,10 +16,10 @@ def call(builder: Builder, name: str, result: Any, *values: Value, **options: An
     return builder.call(function, values, **options)
 
 
-def apply(builder: Builder, name: str, *vectors: Value) -> Value:
+def apply(builder: Builder, name: str, *vectors: Value, **options: Any) -> Value:
     """One of LLVM's own functions that take and give vectors of one type."""
     kind = vectors[0].type
-    return call(builder, f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}", kind, *vectors)
+    return call(builder, f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}", kind, *vectors, **options)
 
 
 def pointer(builder: Builder, at: Value, kind: Any, offset: Value = 0) -> Value:
@@ -66,6 +66,11 @@ def recast(builder: Builder, vector: Value, element: Any) -> Value:
     return builder.bitcast(
         vector, ir.VectorType(element, vector.type.count * vector.type.element.width // element.width)
     )
+
+
+def pinned(builder: Builder, value: Value, register: str) -> Value:
+    """The value, through an empty statement that LLVM cannot move. `register` is its kind, as GCC names it."""
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", f"={register},0", [value], side_effect=True)
 
 
 class Variable:

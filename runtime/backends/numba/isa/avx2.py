@@ -17,6 +17,7 @@ class Avx2(Plain):
     name = "avx2"
     needs = frozenset({"avx2", "fma"})
     way = NUMBA_AVX2
+    register = "v"
     lanes = 8
     heights = (1, 4, 5, 6)
     vectors = 2
@@ -27,8 +28,7 @@ class Avx2(Plain):
     def dot(self, builder: Builder, sums: Value, quad: Value, weights: Value) -> Value:
         operands = (recast(builder, each, I8) for each in (quad, weights))
         added = builder.add(recast(builder, sums, I16), call(builder, "llvm.x86.avx2.pmadd.ub.sw", WORDS, *operands))
-        # An empty statement pins the order. LLVM would gather the products first, and run out of registers.
-        return recast(builder, builder.asm(ir.FunctionType(WORDS, [WORDS]), "", "=x,0", [added], True), I32)
+        return recast(builder, added, I32)
 
     def widen(self, builder: Builder, sums: Value) -> Value:
         return call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, recast(builder, sums, I16), WORDS(1))

@@ -12,6 +12,7 @@ _FEATURES = '"target-features"="+neon,+dotprod"'
 class Neon(Plain):
     name = "neon"
     needs = frozenset({"dotprod"})
+    register = "w"
     heights = (1, 4, 5)
     pixel_tile = (5, 4)
     middle = 128  # `sdot` takes two signed operands

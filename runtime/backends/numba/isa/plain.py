@@ -13,6 +13,7 @@ class Plain:
     name = "plain"
     needs: frozenset[str] = frozenset()  # of `host.cpu_features`
     way = NUMBA  # whose outcome in the gate holds for it
+    register = ""  # the letter for a vector register in inline assembly
     lanes = 4  # floats in a register
     heights = (1, 2)  # the rows that a transformer's tile can have; its sums and operands fill the registers
     vectors = 4  # registers across that tile, for 16 or 32 columns

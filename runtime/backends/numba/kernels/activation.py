@@ -18,7 +18,7 @@ from .vectors import (
     ROUNDER,
     address,
     instruction,
-    select_larger,
+    maximum,
     vector,
 )
 
@@ -43,7 +43,7 @@ def activation_table(name: str) -> np.ndarray:
         pieces = [fit(0, reach)] * LANES
     else:  # the first stands for all beyond the reach
         pieces = [np.zeros(3), *(fit((n - 0.5) / density, min((n + 0.5) / density, reach)) for n in range(1, _PIECES))]
-    return np.vstack([np.full(LANES, reach), np.full(LANES, density), np.transpose(pieces)]).astype(np.float32)
+    return np.vstack([np.full(LANES, reach), np.full(LANES, density), np.transpose(pieces)]).astype("f", "C")
 
 
 @instruction(vector, vector, address)
@@ -55,12 +55,12 @@ def activate(builder: Builder, values: Value, table: Value) -> Value:
         register.set_metadata("invariant.load", builder.module.add_metadata([]))  # so that it leaves the loop
 
     def activated(x: Value) -> Value:
-        within = select_larger(builder, builder.fsub(reach, apply(builder, "fabs", x)), REGISTER_FLOATS(0))
+        within = maximum(builder, builder.fsub(reach, apply(builder, "fabs", x)), REGISTER_FLOATS(0))
         piece = builder.bitcast(apply(builder, "fmuladd", within, density, REGISTER_FLOATS(ROUNDER)), REGISTER_INTS)
         tail, *rest = (ISA.look_up(builder, coefficient, piece) for coefficient in coefficients)
         for coefficient in rest:
             tail = apply(builder, "fmuladd", tail, within, coefficient)
-        ramp = select_larger(builder, x, REGISTER_FLOATS(0))
+        ramp = maximum(builder, x, REGISTER_FLOATS(0))
         return apply(builder, "fmuladd", tail, within, ramp) if _POWERS[-1] else builder.fadd(tail, ramp)
 
     return join(builder, [activated(x) for x in split(builder, values, LANES)])

@@ -8,7 +8,7 @@ from numba import types
 from .....frontend.jit import subroutine
 from ..llvm import F32, I8, I32, Builder, Value, apply, broadcast, read, write
 from .steps import Place
-from .vectors import REGISTER_BYTES, ROUNDER, address, instruction, select_larger, select_smaller
+from .vectors import REGISTER_BYTES, ROUNDER, address, instruction, maximum, minimum
 
 BYTES = ir.VectorType(I8, REGISTER_BYTES)
 CHANNELS = 64  # every map's are a multiple of this
@@ -65,7 +65,7 @@ def _clear_register(builder: Builder, at: Value) -> None:
 
 
 def _store_colours(builder: Builder, at: Value, colours: Value) -> None:
-    clipped = select_smaller(builder, select_larger(builder, colours, COLOURS(0)), COLOURS(255))
+    clipped = minimum(builder, maximum(builder, colours, COLOURS(0)), COLOURS(255))
     rounded = builder.bitcast(builder.fadd(clipped, COLOURS(ROUNDER)), ir.VectorType(I32, COLOURS.count))
     write(builder, at, builder.trunc(rounded, ir.VectorType(I8, COLOURS.count)))
 

@@ -24,8 +24,8 @@ from .vectors import (
     largest,
     load,
     load_real,
+    maximum,
     real,
-    select_larger,
     smaller,
     splat,
     store_real,
@@ -72,7 +72,7 @@ def _larger_sum(builder: Builder, value: Value) -> Value:
     while value.type.count > 4:
         value = builder.fadd(*split(builder, value, value.type.count // 2))
     value = builder.fadd(value, pick(builder, (1, 0, 3, 2), value))
-    return builder.extract_element(select_larger(builder, value, pick(builder, (2, 3, 0, 1), value)), I32(0))
+    return builder.extract_element(maximum(builder, value, pick(builder, (2, 3, 0, 1), value)), I32(0))
 
 
 @routine

@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 
 from .....frontend.jit import routine
-from ..llvm import F32, I64, Builder, Value, Variable, apply, broadcast, join, prefetch, read, write
+from ..llvm import F32, I64, Builder, Value, Variable, apply, broadcast, join, pinned, prefetch, read, write
 from .vectors import FLOATS, ISA, PANEL, PANEL_BYTES, REGISTER_BYTES, REGISTER_INTS, address, instruction
 
 TALLEST = ISA.heights[-1]
@@ -30,7 +30,7 @@ def tile_height(rows: int) -> int:
     if rows > TALLEST * (TALLEST - 1):
         return TALLEST
     tiles = (rows + TALLEST - 1) // TALLEST
-    return (rows + tiles - 1) // tiles
+    return min((rows + tiles - 1) // tiles, TALLEST)
 
 
 def _heights(builder: Builder, rows: Value) -> Iterator[int]:
@@ -73,7 +73,9 @@ def group_sums(
             for chunk, row in zip(inputs, sums, strict=True):
                 quad = ISA.quad(builder, chunk, number)
                 for so_far, column in zip(row, columns, strict=True):
-                    so_far.set(ISA.dot(builder, so_far.get(), quad, column))
+                    added = ISA.dot(builder, so_far.get(), quad, column)
+                    # Left to itself, LLVM reorders these and runs out of registers.
+                    so_far.set(pinned(builder, added, ISA.register) if ISA.register else added)
     return [[ISA.widen(builder, each.get()) for each in row] for row in sums]
 
 

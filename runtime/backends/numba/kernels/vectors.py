@@ -101,15 +101,15 @@ def fma(builder: Builder, a: Value, b: Value, c: Value) -> Value:
     return apply(builder, "fmuladd", a, b, c)
 
 
-def select_larger(builder: Builder, a: Value, b: Value) -> Value:
-    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+def maximum(builder: Builder, a: Value, b: Value) -> Value:
+    return apply(builder, "maxnum", a, b, fastmath=("nnan", "nsz"))
 
 
-def select_smaller(builder: Builder, a: Value, b: Value) -> Value:
-    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+def minimum(builder: Builder, a: Value, b: Value) -> Value:
+    return apply(builder, "minnum", a, b, fastmath=("nnan", "nsz"))
 
 
-larger, smaller = map(instruction(vector, vector, vector), (select_larger, select_smaller))
+larger, smaller = map(instruction(vector, vector, vector), (maximum, minimum))
 
 
 @instruction(vector, vector, vector)
