@@ -1,5 +1,6 @@
 """OpenVINO on the CPU."""
 
+import math
 import queue
 
 import numpy as np
@@ -7,12 +8,16 @@ import openvino as ov
 
 from ..backend import Arrays, Backend, Batch, pick_precision
 from ..bundle import Bundle
-from ..host import core_count, cpu_features, cpu_name, has_vnni
+from ..host import core_count, cpu_features, cpu_name, has_vnni, release_memory
 from ..results import BackendInfo
+from .openvino_weights import MappedWeights
 
 
 class OpenVinoBackend(Backend):
-    """Each file is compiled twice: for a lone image on every core, and for one image on each core."""
+    """Each file is compiled for a lone image on every core, and again if several images are to run at once.
+
+    A compiled model has its own packed weights, and each of its streams its own activations.
+    """
 
     def __init__(self, bundle: Bundle, precision: str | None = None) -> None:
         super().__init__(bundle)
@@ -27,25 +32,37 @@ class OpenVinoBackend(Backend):
             "INFERENCE_NUM_THREADS": self.lanes,
             "ENABLE_CPU_PINNING": False,  # containers on one host would all pin to the same cores
         }
+        # Two cores do these as fast together as apart, and then need half of the streams.
+        is_heavy = precision == "float32" or bundle.manifest.task == "detect"
+        self._streams = self.lanes // math.gcd(self.lanes, 2) if is_heavy else self.lanes
         core = ov.Core()
         self._requests: dict[tuple[str, int], queue.SimpleQueue[ov.InferRequest]] = {}
+        self._weights: dict[str, MappedWeights] = {}
+        self._has_run: set[tuple[str, int]] = set()
         source = "int8" if precision == "int8" else "float32"
         self._files = {name: graph.files[source] for name, graph in bundle.manifest.served_graphs.items()}
         for file in set(self._files.values()):
             model = core.read_model(bundle.file(file))
             model.reshape({port: [1, *list(port.partial_shape)[1:]] for port in model.inputs})
-            for streams in {1, self.lanes}:
+            weights = self._weights[file] = MappedWeights(model)
+            release_memory()
+            for streams in {1, self._streams}:
                 compiled = core.compile_model(model, "CPU", settings | {"NUM_STREAMS": streams})
                 requests = self._requests[file, streams] = queue.SimpleQueue()
-                for _ in range(streams):
+                for _ in range(self.lanes if streams == self._streams else 1):
                     requests.put(compiled.create_infer_request())
+            weights.page_out()
 
     def run(self, graph: str, inputs: Batch, threads: int = 1) -> Arrays:
-        requests = self._requests[self._files[graph], 1 if threads >= self.lanes else self.lanes]
+        file, streams = self._files[graph], 1 if threads >= self.lanes else self._streams
+        requests = self._requests[file, streams]
         request = requests.get()
         try:
             request.start_async({name: np.stack(images) for name, images in inputs.items()}, share_inputs=True)
             request.wait()
+            if (graph, streams) not in self._has_run:  # with dynamic shapes, a shape's first run packs the weights
+                self._has_run.add((graph, streams))
+                self._weights[file].page_out()
             return {port.any_name: request.get_tensor(port).data.copy() for port in request.model_outputs}
         finally:
             requests.put(request)
