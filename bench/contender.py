@@ -26,3 +26,4 @@ class Contender:
     service: tuple[str, ...] | Endpoint | None = None  # a module and its arguments, or a service that already runs
     comparable: bool = True  # whether its classes are the first contender's
     task: Task = "classify"
+    runs_on: str | None = None  # a model of ours says so itself

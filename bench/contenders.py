@@ -1,15 +1,15 @@
 """The rows of a race."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from ..hub.loading import load
-from ..runtime.host import cpu_features
+from .baseline import Baseline
 from .contender import Contender, Role
 from .load import Endpoint
-from .networks import TUNED, USUAL
-from .rgb import RgbModel
-from .rgb_detr import RgbDetector
+from .runtimes import REFERENCE, USUAL
+from .tuning import Choice
 from .twin import load_twin
 
 
@@ -18,31 +18,24 @@ def ours(model: str, backend: str, name: str | None = None) -> Contender:
     return Contender(name or Path(model).absolute().name, "ours", partial(load, model, backend=backend), service)
 
 
-def twin(model: str, backend: str) -> Contender:
+def twin(name: str, model: str, backend: str) -> Contender:
     service = (f"{__package__}.twin", model, backend)
-    return Contender("RGB Swin with our tricks", "twin", partial(load_twin, model, backend), service)
+    return Contender(f"RGB {name} with our tricks", "twin", partial(load_twin, model, backend), service)
 
 
-def usual(name: str, folder: Path) -> Contender:
-    service = (f"{__package__}.rgb", str(folder), USUAL)
-    return Contender(f"usual RGB {name}", "reference", partial(RgbModel, folder, USUAL), service)
+def usual(baseline: Baseline) -> Contender:
+    return _rgb("usual", "reference", baseline, Choice(baseline.graph(), REFERENCE, USUAL), REFERENCE.name)
 
 
-def tuned(name: str, folder: Path) -> list[Contender]:
-    return [
-        Contender(
-            f"tuned RGB {name}", "rival", partial(RgbModel, folder, mode), (f"{__package__}.rgb", str(folder), mode)
-        )
-        for mode in TUNED
-    ]
+def tuned(baseline: Baseline, choices: Sequence[Choice]) -> list[Contender]:
+    names = {choice.runtime.name for choice in choices}
+    runs_on = "; ".join(names if len(names) == 1 else (f"{each.runtime.name} for {each.mode}" for each in choices))
+    return [_rgb("tuned", "rival", baseline, choice, runs_on) for choice in choices]
 
 
-def detr(graph: Path) -> list[Contender]:
-    def row(name: str, role: Role, mode: str) -> Contender:
-        return Contender(name, role, partial(RgbDetector, graph, mode), (f"{__package__}.rgb_detr", str(graph), mode))
-
-    tuned = f"RGB DETR on OpenVINO, {'bfloat16' if 'avx512bf16' in cpu_features() else 'float32'}"
-    return [row("usual RGB DETR", "reference", USUAL), *(row(tuned, "rival", mode) for mode in TUNED)]
+def _rgb(kind: str, role: Role, baseline: Baseline, choice: Choice, runs_on: str) -> Contender:
+    service = (baseline.row.__module__, str(choice.graph), choice.runtime.name, choice.mode)
+    return Contender(f"{kind} RGB {baseline.name}", role, partial(baseline.row, *choice), service, runs_on=runs_on)
 
 
 def running(endpoint: Endpoint) -> Contender:

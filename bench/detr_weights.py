@@ -1,7 +1,8 @@
-"""The published DETR, with its own stem and no padding, made once into the graph that the RGB rows run."""
+"""The published DETR, with its own stem and no padding, as the RGB rows run it."""
 
 from pathlib import Path
 
+import numpy as np
 import onnx
 import torch
 from safetensors.torch import load_file
@@ -9,13 +10,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..export.detr import OUTPUTS, pretrained_detr
+from ..export.gate import AGREEMENT
 from ..export.graphs import trace
-from ..export.staging import staged
-from ..frontend.cache import cache_folder
 from ..models.detr.convert import pixel_stem
 from ..models.detr.model import Detr
 from ..models.detr.preset import DETR_R50
 from ..models.pretrained import download
+from ..runtime.results import Detections
+from . import pixels
+from .baseline import ONNX_GRAPH, Baseline, Outputs
+from .objects import FOUND, same_objects
+from .report import Check
+from .rgb_detr import SPEC, RgbDetector, detections, resized
+from .workloads import TIMED_SCENES
 
 
 class RgbDetr(nn.Module):
@@ -40,12 +47,26 @@ def rgb_detr() -> RgbDetr:
     return RgbDetr(pretrained_detr(DETR_R50), pixel_stem(load_file(download(DETR_R50.source))))
 
 
-def rgb_graph() -> Path:
-    folder = cache_folder() / "baselines" / f"detr-{DETR_R50.source.sha256}"[:17]
-    if not folder.exists():
-        with staged(folder) as partial:
-            graph = trace(
-                rgb_detr(), [torch.zeros(2, 200, 267, 3, dtype=torch.uint8)], ["pixels"], OUTPUTS, any_size=True
-            )
-            onnx.save(graph, partial / "float32.onnx")
-    return folder / "float32.onnx"
+class DetrWeights(Baseline):
+    name, identity, row = "DETR", DETR_R50.source.sha256, RgbDetector
+    hybrid = True
+    most_calibrated, most_checked = 16, TIMED_SCENES
+
+    def export(self, folder: Path) -> None:
+        example = torch.zeros(2, 200, 267, 3, dtype=torch.uint8)
+        onnx.save(trace(rgb_detr(), [example], ["pixels"], OUTPUTS, any_size=True), folder / ONNX_GRAPH)
+
+    def network_input(self, data: bytes) -> np.ndarray:
+        picture = pixels.opened(data)
+        size = pixels.whole_size(*pixels.upright_size(picture), SPEC.resize, SPEC.longest)
+        return resized(pixels.decoded(picture, min(size)), size)
+
+    def check(self, found: Outputs, expected: Outputs) -> Check:
+        side = SPEC.resize  # overlaps are the same in an image of any size
+
+        def answers(outputs: Outputs) -> list[Detections]:
+            objects = (detections(each, side, side, FOUND) for each in outputs)
+            return [Detections(model=self.name, width=side, height=side, detections=each) for each in objects]
+
+        same = same_objects(answers(found), answers(expected))
+        return Check(images=len(found), agreement=same, passes=same is None or same >= AGREEMENT)

@@ -26,7 +26,8 @@ def _libjpeg_turbo(data: bytes, spec: InputSpec) -> object:
         picture = pixels.opened(data)
         size = pixels.whole_size(*pixels.upright_size(picture), spec.resize, spec.longest)
         return pixels.decoded(picture, min(size)).resize(size, Image.Resampling[spec.filter.upper()])
-    return pixels.centre(pixels.scaled_decode(data, spec.resize), spec.resize, spec.crop, spec.crop, spec.filter)
+    picture = pixels.scaled_decode(data, spec.resize)
+    return pixels.centre(picture, spec.resize, spec.crop, spec.crop, spec.filter, spec.stretch)
 
 
 def race_front_ends(images: Sequence[bytes], spec: InputSpec, plan: Plan) -> list[FrontEnd]:

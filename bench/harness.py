@@ -24,7 +24,7 @@ from .judging import judge_classes, judge_objects
 from .load import Clients, ask
 from .processes import Service, started
 from .quality import Answer, Skipped, share_sent_on
-from .report import Plan, Race, Row
+from .report import Plan, Race, Row, runs_on
 from .turns import Speed, Turn, alternating, call, stage_means
 from .workloads import Workload, timed_sample
 
@@ -185,7 +185,7 @@ def _row(entrant: Entrant, modes: Sequence[Record]) -> Row:
     return Row(
         name=entrant.contender.name,
         role=entrant.contender.role,
-        runs_on=info and f"{info.backend}, {info.precision}, {info.device}",
+        runs_on=runs_on(info) if info else entrant.contender.runs_on,
         http=_best([mode.http for mode in modes]),
         in_process=_best([mode.in_process for mode in modes]),
         stages_ms=min(stages, key=lambda means: sum(means.values())),

@@ -19,8 +19,8 @@ def judge_classes(
         index = answer.classes[0]
         return f"{labels[index] if 0 <= index < len(labels) else 'unknown'} ({index})"
 
-    if workload.truths:
-        row.accuracy = Accuracy.of([*own.values()], [workload.truths[file] for file in own])
+    if scored := [file for file in own if file in workload.truths]:
+        row.accuracy = Accuracy.of([own[file] for file in scored], [workload.truths[file] for file in scored])
     if len(reference) == len(own):
         row.agreement = Agreement.of([*own.values()], [*reference.values()])
         best = ((file, named(reference[file]), named(own[file])) for file in own)
@@ -30,8 +30,8 @@ def judge_classes(
 def judge_objects(
     row: Row, own: Mapping[Path, Detections], reference: Mapping[Path, Detections], workload: Workload
 ) -> None:
-    if workload.split:
-        split = replace(workload.split, pictures=[each for each in workload.split.pictures if each.path in own])
+    if workload.split and (scored := [each for each in workload.split.pictures if each.path in own]):
+        split = replace(workload.split, pictures=scored)
         results = [result for each in split.pictures for result in coco_results(split, each, own[each.path].detections)]
         row.box_ap = average_precision(split, results)["box"].get("AP")
     if len(reference) == len(own):

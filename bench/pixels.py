@@ -53,22 +53,22 @@ def scaled_decode(data: bytes, size: int) -> Image.Image:
     return decoded(opened(data), size)
 
 
-def _resized(picture: Image.Image, resize: int, crop: int) -> tuple[int, int, int, int]:
+def _resized(picture: Image.Image, resize: int, crop: int, stretch: bool) -> tuple[int, int, int, int]:
     """Width and height after torchvision's `Resize`, and the left and top of its `CenterCrop`."""
-    width, height = (int(resize * side / min(picture.size)) for side in picture.size)
+    width, height = (resize if stretch else int(resize * side / min(picture.size)) for side in picture.size)
     return width, height, round((width - crop) / 2), round((height - crop) / 2)
 
 
-def resize_then_crop(picture: Image.Image, resize: int, crop: int, filter: str) -> Image.Image:
+def resize_then_crop(picture: Image.Image, resize: int, crop: int, filter: str, stretch: bool = False) -> Image.Image:
     """The publisher's own preprocessing, to the bit."""
-    width, height, left, top = _resized(picture, resize, crop)
+    width, height, left, top = _resized(picture, resize, crop, stretch)
     whole = picture.resize((width, height), Image.Resampling[filter.upper()])
     return whole.crop((left, top, left + crop, top + crop))
 
 
-def centre(picture: Image.Image, resize: int, crop: int, side: int, filter: str) -> Image.Image:
+def centre(picture: Image.Image, resize: int, crop: int, side: int, filter: str, stretch: bool = False) -> Image.Image:
     """The same crop at `side` pixels, with no work spent outside it."""
-    width, height, left, top = _resized(picture, resize, crop)
+    width, height, left, top = _resized(picture, resize, crop, stretch)
     x0, x1 = (edge * picture.width / width for edge in (left, left + crop))
     y0, y1 = (edge * picture.height / height for edge in (top, top + crop))
     return picture.resize((side, side), Image.Resampling[filter.upper()], (x0, y0, x1, y1))

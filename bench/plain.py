@@ -1,11 +1,12 @@
 """A model behind FastAPI, with no more than its tutorial suggests."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from ..runtime.manifest import Task
 from ..runtime.results import Answer
+from .runtimes import RUNTIMES, TUNED, USUAL, Mode, Runtime
 
 
 def serve_plain(task: Task, answer: Callable[[bytes], Answer], port: int) -> None:
@@ -32,11 +33,13 @@ def serve_plain(task: Task, answer: Callable[[bytes], Answer], port: int) -> Non
     uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning", access_log=False)
 
 
-def serve_baseline(task: Task, modes: Sequence[str], load: Callable[[Path, str], Callable[[bytes], Answer]]) -> None:
-    """The command line of a baseline that runs in one of several modes."""
+def serve_baseline(task: Task, load: Callable[[Path, Runtime, Mode], object]) -> None:
+    """The command line of an RGB row."""
     parser = argparse.ArgumentParser()
-    parser.add_argument("weights", type=Path)
-    parser.add_argument("mode", choices=modes)
+    parser.add_argument("graph", type=Path)
+    parser.add_argument("runtime", choices=RUNTIMES)
+    parser.add_argument("mode", choices=[USUAL, *TUNED])
     parser.add_argument("--port", type=int, required=True)
     arguments = parser.parse_args()
-    serve_plain(task, load(arguments.weights, arguments.mode), arguments.port)
+    model = load(arguments.graph, RUNTIMES[arguments.runtime], arguments.mode)
+    serve_plain(task, getattr(model, task), arguments.port)

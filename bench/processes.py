@@ -20,6 +20,7 @@ from .errors import BenchFailed
 from .load import Endpoint
 
 START_SECONDS = 900  # a first start compiles kernels or builds engines
+KEPT_SETTINGS = ("DCFORMER_CACHE", "DCFORMER_ISA")  # a service has to run as its model does in this process
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def started(service: Sequence[str] | Endpoint, task: Task = "classify") -> Itera
         port = free.getsockname()[1]
     command = [sys.executable, "-P", "-m", f"{__package__}.tether", *service, "--port", str(port)]
     # The user's settings for their own service, such as its address and keys, are not for this one.
-    env = {k: v for k, v in os.environ.items() if not k.startswith("DCFORMER_") or k == "DCFORMER_CACHE"}
+    env = {k: v for k, v in os.environ.items() if not k.startswith("DCFORMER_") or k in KEPT_SETTINGS}
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=log, stderr=log, process_group=0) as process,

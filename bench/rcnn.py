@@ -13,6 +13,7 @@ from ..models.presets import PRESETS
 from ..models.rcnn.presets import RcnnPreset
 from ..runtime.selection import check_backend
 from .harness import Show
+from .report import runs_on
 from .suite import Options
 from .tables import Table
 from .turns import Speed, Turn, alternating, call, stage_means
@@ -73,7 +74,7 @@ def race(name: str, backend: str, rounds: int, show: Show) -> Pair:
     rgb, own = (
         Row(
             name=side.name,
-            runs_on=f"{model.info.backend}, {model.info.precision}, {model.info.device}",
+            runs_on=runs_on(model.info),
             speed=Speed.of(turns, 1),
             stages_ms=stage_means(turns),
             **side.cost()._asdict(),

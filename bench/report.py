@@ -2,9 +2,15 @@
 
 from pydantic import BaseModel, Field, computed_field
 
+from ..runtime.results import BackendInfo
 from .contender import Role
 from .quality import Accuracy, Agreement, Skipped
 from .turns import Speed
+
+
+def runs_on(info: BackendInfo) -> str:
+    """How a report names one of our backends."""
+    return f"{info.backend}, {info.precision}, {info.device}"
 
 
 class Plan(BaseModel):
@@ -94,6 +100,35 @@ class Race(BaseModel):
         return ratios
 
 
+class Check(BaseModel):
+    """A lower precision's answers, beside those of float32 for the same pixels."""
+
+    images: int
+    agreement: float | None  # the same top class, or the same objects; None where neither side found an object
+    logit_error: float | None = None  # a classifier's, relative to the spread of the logits
+    passes: bool
+
+
+class Candidate(BaseModel):
+    """A runtime and precision that the tuned RGB row could have had. Its speeds are of the network alone."""
+
+    runtime: str
+    latency_ms: float | None = None  # with every core on one image
+    images_per_second: float | None = None  # with an image on each core
+    check: Check | None = None  # None: its speed settled the matter
+    chosen_for: list[str] = []  # "latency" and "throughput"
+    obstacle: str | None = None  # why it was not tried
+
+    @computed_field
+    @property
+    def outcome(self) -> str:
+        if self.chosen_for:
+            return f"chosen for {' and '.join(self.chosen_for)}"
+        if self.obstacle:
+            return f"not tried: {self.obstacle}"
+        return "failed the gate" if self.check and not self.check.passes else "slower"
+
+
 class Report(BaseModel):
     format_version: int = Field(default=1, le=1)
     machine: str
@@ -101,3 +136,4 @@ class Report(BaseModel):
     plan: Plan
     notes: list[str]
     races: list[Race]
+    candidates: list[Candidate] = []  # for the tuned RGB row on a CPU

@@ -9,10 +9,11 @@ from pydantic import BaseModel
 from ..runtime.classifier import Stopwatch, best_classes, softmax
 from ..runtime.results import Classification, Prediction
 from . import pixels
-from .networks import TUNED, USUAL, onnxruntime, openvino
+from .networks import open_network
 from .plain import serve_baseline
+from .runtimes import TUNED, Mode, Runtime
 
-RECIPE, FLOAT_GRAPH, INT8_GRAPH = "recipe.json", "float32.onnx", "int8.xml"
+RECIPE = "recipe.json"
 
 
 class Recipe(BaseModel):
@@ -25,10 +26,14 @@ class Recipe(BaseModel):
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     classes: int
+    stretch: bool = False  # both sides are resized, whatever the shape
 
     @classmethod
     def read(cls, folder: Path) -> "Recipe":
         return cls.model_validate_json((folder / RECIPE).read_bytes())
+
+    def centre(self, picture: Image.Image) -> Image.Image:
+        return pixels.centre(picture, self.resize, self.crop, self.crop, self.filter, self.stretch)
 
     def normalised(self, crop: Image.Image) -> np.ndarray:
         """[1, 3, rows, columns]"""
@@ -40,10 +45,10 @@ class Recipe(BaseModel):
 
 
 class RgbModel:
-    def __init__(self, folder: Path, mode: str) -> None:
-        self._recipe = Recipe.read(folder)
+    def __init__(self, graph: Path, runtime: Runtime, mode: Mode) -> None:
+        self._recipe = Recipe.read(graph.parent)
         self._tuned = mode in TUNED
-        self._network = openvino(folder / INT8_GRAPH, mode) if self._tuned else onnxruntime(folder / FLOAT_GRAPH)
+        self._network = open_network(graph, runtime, mode)
         self._network(self._recipe.normalised(Image.new("RGB", [self._recipe.crop] * 2)))
 
     def classify(self, data: bytes, /) -> Classification:
@@ -54,9 +59,9 @@ class RgbModel:
         picture = pixels.decoded(picture, recipe.resize if self._tuned else None)
         watch.lap("read")
         if self._tuned:
-            crop = pixels.centre(picture, recipe.resize, recipe.crop, recipe.crop, recipe.filter)
+            crop = recipe.centre(picture)
         else:
-            crop = pixels.resize_then_crop(picture, recipe.resize, recipe.crop, recipe.filter)
+            crop = pixels.resize_then_crop(picture, recipe.resize, recipe.crop, recipe.filter, recipe.stretch)
         planes = recipe.normalised(crop)
         watch.lap("resample")
         (logits,) = self._network(planes)
@@ -71,4 +76,4 @@ class RgbModel:
 
 
 if __name__ == "__main__":
-    serve_baseline("classify", [USUAL, *TUNED], lambda weights, mode: RgbModel(weights, mode).classify)
+    serve_baseline("classify", RgbModel)

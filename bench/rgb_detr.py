@@ -1,5 +1,6 @@
 """DETR on RGB pixels, the usual way and the tuned way. Run as a module, it serves one."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,20 +10,29 @@ from ..models.detr.coco import CATEGORIES
 from ..models.detr.preset import DETR_R50
 from ..runtime.detector import decode
 from ..runtime.model import Stopwatch
-from ..runtime.results import Detections
+from ..runtime.results import Detection, Detections
 from . import pixels
-from .networks import TUNED, USUAL, onnxruntime, openvino
+from .networks import open_network
 from .plain import serve_baseline
+from .runtimes import TUNED, Mode, Runtime
 
 SPEC = DETR_R50.spec
 
 
-class RgbDetector:
-    """The tuned modes take OpenVINO's own precision, which is bfloat16 where the processor has it."""
+def resized(picture: Image.Image, size: tuple[int, int]) -> np.ndarray:
+    """[1, rows, columns, 3]"""
+    return np.array(picture.resize(size, Image.Resampling.BILINEAR))[None]
 
-    def __init__(self, graph: Path, mode: str) -> None:
+
+def detections(outputs: Sequence[np.ndarray], width: int, height: int, threshold: float) -> list[Detection]:
+    named = dict(zip(("scores", "boxes"), outputs, strict=True))
+    return decode(named, list(CATEGORIES.values()), list(CATEGORIES), width, height, threshold, masks=False)
+
+
+class RgbDetector:
+    def __init__(self, graph: Path, runtime: Runtime, mode: Mode) -> None:
         self._tuned = mode in TUNED
-        self._network = openvino(graph, mode) if self._tuned else onnxruntime(graph)
+        self._network = open_network(graph, runtime, mode)
         self._network(np.zeros((1, 64, 64, 3), np.uint8))
 
     def detect(self, data: bytes, /, threshold: float = 0.5) -> Detections:
@@ -33,11 +43,11 @@ class RgbDetector:
         watch.lap("probe")
         picture = pixels.decoded(picture, min(size) if self._tuned else None)
         watch.lap("read")
-        resized = np.array(picture.resize(size, Image.Resampling.BILINEAR))[None]
+        batch = resized(picture, size)
         watch.lap("resample")
-        outputs: dict[str, np.ndarray] = dict(zip(("scores", "boxes"), self._network(resized), strict=True))
+        outputs = self._network(batch)
         watch.lap("infer")
-        found = decode(outputs, list(CATEGORIES.values()), list(CATEGORIES), width, height, threshold, masks=False)
+        found = detections(outputs, width, height, threshold)
         watch.lap("decode")
         return Detections(model="rgb", width=width, height=height, detections=found, timings=watch.timings)
 
@@ -46,4 +56,4 @@ class RgbDetector:
 
 
 if __name__ == "__main__":
-    serve_baseline("detect", [USUAL, *TUNED], lambda weights, mode: RgbDetector(weights, mode).detect)
+    serve_baseline("detect", RgbDetector)

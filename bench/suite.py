@@ -3,8 +3,6 @@
 import contextlib
 import gc
 import importlib.metadata
-import importlib.util
-import io
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +10,6 @@ from pathlib import Path
 
 import psutil
 
-from ..export.samples import dead_leaves
 from ..frontend.checksum import checksum
 from ..hub.store import resolve
 from ..models.detr.coco import CATEGORIES
@@ -22,14 +19,17 @@ from ..runtime.cuda.devices import find_gpus
 from ..runtime.errors import BackendUnavailable
 from ..runtime.host import cpu_name
 from . import contenders
+from .baseline import Baseline
 from .classes import images_in
 from .contender import Contender
 from .errors import BadData, BenchFailed
 from .harness import Show, entered, race
 from .load import Endpoint, ask
-from .report import Plan, Report
-from .rgb import Recipe
-from .workloads import Workload, from_folder, from_objects, made_up, spread
+from .report import Candidate, Plan, Report
+from .runtimes import RUNTIMES
+from .tuning import tune
+from .weights import RgbWeights
+from .workloads import Workload, from_folder, from_objects, made_up, made_up_jpeg, spread
 
 LEAST_CALIBRATION, MOST_CALIBRATION = 32, 100  # images
 BUSY = 15  # per cent of the processors' time
@@ -54,8 +54,7 @@ class Options:
 def run(options: Options, show: Show) -> Report:
     on_gpu = _on_gpu(options)
     if options.against:  # a wrong address should not be found out minutes from now
-        dead_leaves(500, 375, 0).save(file := io.BytesIO(), "JPEG")
-        ask(options.against, file.getvalue())
+        ask(options.against, made_up_jpeg(0))
     bundles = [resolve(model) for model in options.models]
     if len({bundle.name for bundle in bundles}) < len(bundles):
         raise BenchFailed("two of the models have one name; a bundle's name is its folder's, so rename one")
@@ -65,25 +64,30 @@ def run(options: Options, show: Show) -> Report:
     detecting = manifest.task == "detect"
     with tempfile.TemporaryDirectory(prefix="dcformer-bench-") as scratch:
         show("gathering images", 0)
-        set_aside = 0 if on_gpu or options.calibration else LEAST_CALIBRATION
+        set_aside = 0 if (on_gpu and not detecting) or options.calibration else LEAST_CALIBRATION
         workloads = [
-            from_objects(folder, options.limit)
+            from_objects(folder, options.limit, set_aside, bundles)
             if detecting
-            else from_folder(folder, manifest.labels, options.limit, set_aside)
+            else from_folder(folder, manifest.labels, options.limit, set_aside, bundles)
             for folder in options.folders
         ] or made_up(Path(scratch))
-        if detecting:
-            show("preparing the RGB model, which takes a minute the first time", 0)
-            rows = _detector_rows(options, bundles)
-        elif on_gpu:
+        candidates: list[Candidate] = []
+        if on_gpu and not detecting:
             from .gpu import nvjpeg
             from .gpu import rows as gpu
 
             rows = gpu.contenders(options.models, options.gpu_backends, options.rgb_weights)
             notes.append(f"The RGB rows get the best of nvJPEG's methods: {', '.join(nvjpeg.working_methods())}.")
         else:
-            show("preparing the RGB models, which takes a minute the first time", 0)
-            rows = _cpu_rows(options, workloads, [len(bundle.manifest.labels) for bundle in bundles], notes)
+            calibration = calibration_files(options.calibration, workloads)
+            show("preparing the RGB model, which takes a minute the first time", 0)
+            baseline, own = _detector_rows(options, bundles) if detecting else _classifier_rows(options, bundles, notes)
+            calibration = spread(calibration, baseline.most_calibrated)
+            raced = [file for workload in workloads for file in workload.files]
+            choices, candidates = tune(baseline, calibration, raced, options.plan, show)
+            notes += _calibration_note(calibration, candidates)
+            rgb = [contenders.usual(baseline), *contenders.tuned(baseline, choices)]
+            rows = [replace(row, comparable=detecting or own[0].comparable) for row in rgb] + own
         rows += [contenders.running(options.against)] if options.against else []
         with entered([replace(row, task=manifest.task) for row in rows], show) as entrants:
             gc.collect()
@@ -91,7 +95,9 @@ def run(options: Options, show: Show) -> Report:
             if (busy := psutil.cpu_percent(1)) > BUSY:
                 notes.append(f"Other work took {busy:.0f}% of the processors just before the race, so trust no timing.")
             races = [race(entrants, workload, manifest, options.plan, show) for workload in workloads]
-    return Report(machine=cpu_name(), versions=_versions(), plan=options.plan, notes=notes, races=races)
+    return Report(
+        machine=cpu_name(), versions=_versions(), plan=options.plan, notes=notes, races=races, candidates=candidates
+    )
 
 
 def _on_gpu(options: Options) -> bool:
@@ -109,43 +115,43 @@ def _on_gpu(options: Options) -> bool:
     return True
 
 
-def _detector_rows(options: Options, bundles: Sequence[Bundle]) -> list[Contender]:
+def _detector_rows(options: Options, bundles: Sequence[Bundle]) -> tuple[Baseline, list[Contender]]:
     """The RGB rows run on the CPU, so ours do too."""
-    from .detr_weights import rgb_graph
+    from .detr_weights import DetrWeights
 
-    if options.device == "gpu" or options.baseline or options.calibration:
-        raise BenchFailed("detectors race against RGB DETR on the CPU; leave out --device, --baseline and --calibrate")
-    own = (
+    if options.device == "gpu" or options.baseline:
+        raise BenchFailed("detectors race against RGB DETR on the CPU; leave out --device and --baseline")
+    return DetrWeights(), [
         replace(contenders.ours(model, "cpu"), comparable=bundle.manifest.indices == tuple(CATEGORIES))
         for model, bundle in zip(options.models, bundles, strict=True)
-    )
-    return [*contenders.detr(rgb_graph()), *own]
+    ]
 
 
-def _cpu_rows(
-    options: Options, workloads: Sequence[Workload], classes: Sequence[int], notes: list[str]
-) -> list[Contender]:
-    from .weights import RgbWeights
-
-    calibration = calibration_files(options.calibration, workloads)
-    weights = RgbWeights(options.baseline, options.architecture)
-    rgb = [contenders.usual(weights.name, weights.float32())]
-    if importlib.util.find_spec("nncf"):
-        rgb += contenders.tuned(weights.name, weights.int8(calibration))
-        notes.append(
-            f"The tuned row was calibrated on {len(calibration)} images that were not raced."
-            if calibration
-            else "The tuned row was calibrated on made-up pictures, so its speed is fair but its answers are worse "
-            "than they need be. Race a larger folder, or give it other photos with --calibrate DIR."
-        )
-    else:
-        notes.append("The tuned RGB row, which is the one to beat, is missing: pip install 'dcformer[bench]'.")
-    own = [contenders.twin(options.models[0], "cpu"), *(contenders.ours(model, "cpu") for model in options.models)]
-    theirs = Recipe.read(weights.float32()).classes
-    if set(classes) == {theirs}:
-        return rgb + own
+def _classifier_rows(options: Options, bundles: Sequence[Bundle], notes: list[str]) -> tuple[Baseline, list[Contender]]:
+    weights = RgbWeights(options.baseline, options.architecture, bundles[0].manifest.weights)
+    own = [contenders.twin(weights.original, options.models[0], "cpu")]
+    own += [contenders.ours(model, "cpu") for model in options.models]
+    theirs = weights.recipe.classes
+    if {len(bundle.manifest.labels) for bundle in bundles} == {theirs}:
+        return weights, own
     notes.append(f"No answers are compared: the RGB weights have {theirs} classes, and one of our models has not.")
-    return [replace(contender, comparable=False) for contender in rgb + own]
+    return weights, [replace(row, comparable=False) for row in own]
+
+
+def _calibration_note(calibration: Sequence[Path], candidates: Sequence[Candidate]) -> list[str]:
+    static = [each for each in candidates if RUNTIMES[each.runtime].calibrated]
+    if all(each.obstacle for each in static):
+        return [f"Static INT8 was not tried, so the tuned row may be slower than it could be: {static[0].obstacle}."]
+    if calibration:
+        return [f"Static INT8 was calibrated on {len(calibration)} images that were not raced."]
+    failed = any(each.check and not each.check.passes for each in static)
+    harm = (
+        "and failed the gate, so the tuned row may be slower than it could be" if failed else "which costs it accuracy"
+    )
+    return [
+        f"Static INT8 was calibrated on made-up pictures, {harm}. "
+        "Race a larger folder, or give it other photos with --calibrate DIR."
+    ]
 
 
 def calibration_files(folder: Path | None, workloads: Sequence[Workload]) -> list[Path]:

@@ -9,7 +9,7 @@ from ..training.mistakes import LISTED
 from .evaluation import Evaluation
 from .objects import DetectionEvaluation
 from .quality import Skipped
-from .report import Race, Report, Row
+from .report import Candidate, Race, Report, Row
 from .turns import Speed
 
 MATRIX_CLASSES = 12  # so that it fits a terminal
@@ -89,9 +89,14 @@ def of_report(report: Report) -> Iterator[Table | str]:
         yield f"## {race.workload}: {race.images} {'made-up ' * race.made_up}images, {race.timed_images} timed"
         yield from [race.note] if race.note else []
         yield from (table for table in _tables(race) if table.rows)
+    if report.candidates:
+        yield "## The tuned RGB row"
+        yield _candidates(report.candidates)
     yield "## Summary"
     ours = report.races[0].ours
     yield f"Rounds: {report.plan.rounds}. {ours.name} ran on {ours.runs_on or report.machine}."
+    if others := [(row.name, row.runs_on) for row in report.races[0].rows if row.runs_on and row is not ours]:
+        yield Table("What the other rows ran on", ["", "runtime and precision"], others, 2)
     yield Table(
         f"How many times as fast {ours.name} is",
         ["images", "against", "mean latency", "p95 latency", f"images/s, {report.plan.clients[-1]} clients (by round)"],
@@ -112,7 +117,7 @@ def of_report(report: Report) -> Iterator[Table | str]:
         if row.role == "twin":
             yield (
                 f'"{row.name}" has every trick of ours that also works on pixels. The ratio against it is all that '
-                "reading coefficients buys. The rest of the gain is from things that RGB Swin can have too."
+                "reading coefficients buys. The rest of the gain is from things that an RGB model can have too."
             )
     yield from report.notes
     if any(race.made_up for race in report.races):
@@ -122,6 +127,26 @@ def of_report(report: Report) -> Iterator[Table | str]:
             f"{unsure * (ours.sent_on is not None)}For figures that hold for you, race real photos: "
             "dcformer bench FOLDER"
         )
+
+
+def _candidates(candidates: Sequence[Candidate]) -> Table:
+    images = max(each.check.images for each in candidates if each.check)
+    return Table(
+        f"It is the fastest that passes the gate here. The network alone, and its answers on {images} raced images",
+        ["", "outcome", "ms, one image", "images/s", "same as float32", "error in the logits"],
+        [
+            (
+                each.runtime,
+                each.outcome,
+                _ms(each.latency_ms),
+                _figure(each.images_per_second, ".1f"),
+                _figure(each.check and each.check.agreement, ".1%"),
+                _figure(each.check and each.check.logit_error, ".1%"),
+            )
+            for each in candidates
+        ],
+        2,
+    )
 
 
 def _tables(race: Race) -> Iterator[Table]:

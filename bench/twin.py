@@ -49,7 +49,7 @@ class PixelFrontEnd:
     def resample(picture: Image.Image, spec: InputSpec) -> np.ndarray:
         (scale,) = spec.scales
         blocks, side = scale.grid[0], scale.samples
-        crop = np.asarray(pixels.centre(picture, spec.resize, spec.crop, blocks * side, spec.filter))
+        crop = np.asarray(pixels.centre(picture, spec.resize, spec.crop, blocks * side, spec.filter, spec.stretch))
         patches = crop.reshape(blocks, side, blocks, 3 * side)
         patches = patches.view(f"V{3 * side}").swapaxes(1, 2).copy().view(np.uint8)  # a patch's row moves as one item
         levels = np.subtract(patches.reshape(blocks, blocks, -1), LEVEL_SHIFT, dtype=np.float32)

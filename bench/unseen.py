@@ -35,10 +35,7 @@ def unseen_classes(data: Path, bundle: Bundle | None) -> tuple[Path, list[Path],
     digests = {path: file_digest(path) for path in files_of(classes)}
     conflicts((path, digests[path], label) for label, paths in classes.items() for path in paths)
 
-    def by_default() -> Sequence[Path]:
-        return files_of(split_classes(class_folders(folder, {}, format1.images), Settings(preset="", data=data))[0])
-
-    trained = _trained_on(bundle, digests, by_default if folder == splits.train else None)
+    trained = _unless_all(trained_classes(data, digests, bundle, folder == splits.train), len(digests), bundle)
     return folder, [path for path in digests if path not in trained], len(trained)
 
 
@@ -46,14 +43,29 @@ def unseen_objects(data: Path, bundle: Bundle | None) -> tuple[Split, int]:
     """The split of `data` to score on, and how many of its images were left out."""
     split = validation_split(data)
     labelled_twice(split)
+    trained = _unless_all(trained_objects(data, split, bundle), len(split.pictures), bundle)
+    kept = [each for each in split.pictures if each.path not in trained]
+    return replace(split, pictures=kept), len(split.pictures) - len(kept)
+
+
+def trained_classes(data: Path, digests: Mapping[Path, str], bundle: Bundle | None, trainable: bool) -> set[Path]:
+    """Those of these files of `data` that the model was trained on. A validation set is not `trainable`."""
+
+    def by_default() -> Sequence[Path]:
+        classes = class_folders(find_splits(data).train, {}, format1.images)
+        return files_of(split_classes(classes, Settings(preset="", data=data))[0])
+
+    return _trained_on(bundle, digests, by_default if trainable else None)
+
+
+def trained_objects(data: Path, split: Split, bundle: Bundle | None) -> set[Path]:
+    """Those of a split of `data` that the model was trained on."""
 
     def by_default() -> Sequence[Path]:
         return [each.path for each in split_items(split.pictures, Settings(preset="", data=data))[0]]
 
     held_out = role_of(Path(split.file.name) if data.is_file() else split.file.relative_to(data)) in ("val", "test")
-    trained = _trained_on(bundle, {each.path: each.digest for each in split.pictures}, None if held_out else by_default)
-    kept = [each for each in split.pictures if each.path not in trained]
-    return replace(split, pictures=kept), len(split.pictures) - len(kept)
+    return _trained_on(bundle, {each.path: each.digest for each in split.pictures}, None if held_out else by_default)
 
 
 def _trained_on(
@@ -74,8 +86,11 @@ def _trained_on(
             seen = {digests[path] for path in files if path in digests}
         else:
             log.warning("%s; if any are among these, the figures are too high", unknown)
-    trained = {path for path, own in digests.items() if own in (seen or ())}
-    if len(trained) == len(digests):
+    return {path for path, own in digests.items() if own in (seen or ())}
+
+
+def _unless_all(trained: set[Path], count: int, bundle: Bundle | None) -> set[Path]:
+    if bundle and len(trained) == count:
         log.warning("%s was trained on every one of these images, so the figures say nothing of new ones", bundle.name)
         return set()
     return trained

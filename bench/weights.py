@@ -1,97 +1,108 @@
-"""RGB weights, made once into the two graphs that the RGB rows run."""
+"""An RGB classifier's weights, as the RGB rows run them."""
 
-import contextlib
-import hashlib
-import io
-import logging
-import warnings
-from collections.abc import Sequence
-from importlib.metadata import version
+import functools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..export.samples import dead_leaves
-from ..export.staging import staged
-from ..frontend.cache import cache_folder
 from ..frontend.checksum import checksum
-from ..frontend.errors import ImageError
+from ..models.presets import DEFAULT, PRESETS, Preset, weights_of
 from ..models.sources import SWIN_T_WEIGHTS
 from ..runtime.host import core_count
-from ..runtime.sources import encoded
-from .errors import BadData, BenchFailed
-from .pixels import centre, scaled_decode
-from .rgb import FLOAT_GRAPH, INT8_GRAPH, RECIPE, Recipe
+from .baseline import ONNX_GRAPH, Baseline, Outputs
+from .errors import BenchFailed, in_short
+from .pixels import scaled_decode
+from .report import Check
+from .rgb import RECIPE, Recipe, RgbModel
 
-SOURCE = SWIN_T_WEIGHTS
-SWIN_T = SOURCE.repository.removeprefix("timm/")
-MADE_UP_SEEDS = range(1000, 1032)  # far from the seeds of the samples that are reported on
+SWIN_T = SWIN_T_WEIGHTS.repository.removeprefix("timm/")
 
 
-class RgbWeights:
-    """A timm name, or a checkpoint of `architecture`. By default, the weights that the presets were converted from."""
+def original_preset(provenance: str) -> Preset:
+    """The preset whose RGB weights a bundle was converted from. Any other bundle is raced against Swin-T."""
+    presets = {name: preset for name, preset in PRESETS.items() if isinstance(preset, Preset) and preset.source}
+    converted = (each for each in presets.values() if each.provenance.partition(",")[0] == provenance.partition(",")[0])
+    return next(converted, presets[DEFAULT])
 
-    def __init__(self, baseline: str | None = None, architecture: str | None = None) -> None:
+
+class RgbWeights(Baseline):
+    """A timm name, or a checkpoint of `architecture`. By default, the original of a bundle with this `provenance`."""
+
+    row = RgbModel
+
+    def __init__(self, baseline: str | None = None, architecture: str | None = None, provenance: str = "") -> None:
         is_file = baseline is not None and Path(baseline).expanduser().is_file()
         self._checkpoint = Path(baseline).expanduser() if baseline and is_file else None
         self._timm_name = (architecture or SWIN_T) if is_file else baseline
-        self._identity = (self._timm_name or SOURCE.sha256, self._checkpoint and checksum(self._checkpoint))
-        self.name = Path(baseline).name if baseline else "Swin"
+        self._preset = original_preset(provenance)
+        source = weights_of(self._preset)
+        self.identity = (self._timm_name or source, self._checkpoint and checksum(self._checkpoint))
+        self.original = "Swin" if source == SWIN_T_WEIGHTS else self._preset.summary.partition(" ")[0]
+        self.name = Path(baseline).name if baseline else self.original
 
-    def float32(self) -> Path:
-        """The folder with the ONNX graph and its preprocessing."""
-        folder = self._folder("float32")
-        if not folder.exists():
-            import onnx
-            import torch
+    @functools.cached_property
+    def recipe(self) -> Recipe:
+        return Recipe.read(self.graph().parent)
 
-            from ..export.graphs import trace
-
-            model, recipe = self._load()
-            with staged(folder) as partial:
-                example = torch.zeros(2, 3, recipe.crop, recipe.crop)
-                onnx.save(trace(model, [example], ["pixels"], ["logits"]), partial / FLOAT_GRAPH)
-                (partial / RECIPE).write_text(recipe.model_dump_json())
-        return folder
-
-    def int8(self, calibration: Sequence[Path]) -> Path:
-        """The folder with the OpenVINO graph, calibrated on these files, or on made-up pictures if there are none."""
-        folder = self._folder("int8", version("nncf"), version("openvino"), *map(checksum, calibration))
-        if not folder.exists():
-            import openvino as ov
-
-            model, recipe = self._load()
-            with staged(folder) as partial, warnings.catch_warnings(action="ignore"):
-                ov.save_model(_quantized(model, _calibration_inputs(calibration, recipe)), partial / INT8_GRAPH)
-                (partial / RECIPE).write_text(recipe.model_dump_json())
-        return folder
-
-    def _folder(self, *parts: str) -> Path:
-        key = repr((Recipe.model_fields["format_version"].default, self._identity, parts))
-        return cache_folder() / "baselines" / hashlib.sha256(key.encode()).hexdigest()[:12]
-
-    def _load(self) -> tuple[Any, Recipe]:
+    def export(self, folder: Path) -> None:
+        import onnx
         import torch
-        from timm.data.config import resolve_model_data_config
 
-        from ..models.pretrained import download
+        from ..export.graphs import trace
+
+        model = self._load()
+        recipe = self._recipe_of(model)
+        example = torch.zeros(2, 3, recipe.crop, recipe.crop)
+        onnx.save(trace(model, [example], ["pixels"], ["logits"]), folder / ONNX_GRAPH)
+        (folder / RECIPE).write_text(recipe.model_dump_json())
+
+    def openvino_model(self) -> Any:
+        """Straight from torch, since ONNX has attention only in pieces."""
+        import openvino as ov
+        import torch
+
+        example = torch.zeros(1, 3, self.recipe.crop, self.recipe.crop)
+        return ov.convert_model(torch.export.export(self._load(), (example,)), input=list(example.shape))
+
+    def network_input(self, data: bytes) -> np.ndarray:
+        return self.recipe.normalised(self.recipe.centre(scaled_decode(data, self.recipe.resize)))
+
+    def check(self, found: Outputs, expected: Outputs) -> Check:
+        """Either of the gate's two measures will do, so that a few near ties never hand us a slower rival."""
+        from ..export.gate import AGREEMENT, MAX_ERROR, Verdict
+
+        ours, theirs = (np.stack([logits for (logits,) in side]) for side in (found, expected))
+        verdict = Verdict.of(ours, theirs, np.full(len(ours), -1), "sigmoid" if ours.shape[1] == 1 else "softmax")
+        passes = np.isfinite(verdict.error) and (verdict.agreement >= AGREEMENT or verdict.error <= MAX_ERROR)
+        return Check(images=verdict.images, agreement=verdict.agreement, logit_error=verdict.error, passes=bool(passes))
+
+    def _load(self) -> Any:
+        import torch
+
+        from ..models.pretrained import rgb_network
 
         torch.set_num_threads(core_count())
-        checkpoint = self._checkpoint if self._timm_name else download(SOURCE)
+        if not self._timm_name:
+            return rgb_network(weights_of(self._preset))
         try:
-            model = _timm_model(self._timm_name or SWIN_T, checkpoint)
+            return _timm_model(self._timm_name, self._checkpoint).eval()
         except Exception as error:  # timm lets the errors of the hub, of pickle and of torch through
-            cause = " ".join(str(error).split())[:200]
             raise BenchFailed(
-                f"cannot load the baseline {self.name!r} ({type(error).__name__}: {cause}); "
+                f"cannot load the baseline {self.name!r} ({in_short(error)}); "
                 "give a timm name, or a checkpoint's file and its --architecture"
             ) from error
+
+    def _recipe_of(self, model: Any) -> Recipe:
+        from timm.data.config import resolve_model_data_config
+
+        if not self._timm_name:
+            return Recipe.model_validate(vars(self._preset.spec) | {"classes": model.num_classes})
         config = resolve_model_data_config(model)
         colours, crop, width = config["input_size"]
         if (colours, width, config["crop_mode"]) != (3, crop, "center"):
             raise BenchFailed(f"expected a baseline that takes a square RGB centre crop, got {config}")
-        recipe = Recipe(
+        return Recipe(
             resize=max(crop, int(crop / config["crop_pct"])),
             crop=crop,
             filter=config["interpolation"],
@@ -99,7 +110,6 @@ class RgbWeights:
             std=config["std"],
             classes=model.num_classes,
         )
-        return model.eval(), recipe
 
 
 def _timm_model(name: str, checkpoint: Path | None) -> Any:
@@ -115,43 +125,3 @@ def _timm_model(name: str, checkpoint: Path | None) -> Any:
     return timm.create_model(
         name, pretrained=True, pretrained_cfg_overlay={"state_dict": state, "num_classes": classes}
     )
-
-
-def _calibration_inputs(files: Sequence[Path], recipe: Recipe) -> list[np.ndarray]:
-    crops = []
-    for file in files:
-        with contextlib.suppress(ImageError):  # the others will do
-            picture = scaled_decode(bytes(encoded(file)), recipe.resize)
-            crops.append(centre(picture, recipe.resize, recipe.crop, recipe.crop, recipe.filter))
-    if files and not crops:
-        raise BadData(f"none of the images to calibrate on can be read, such as {files[0]}")
-    crops = crops or [dead_leaves(recipe.crop, recipe.crop, seed) for seed in MADE_UP_SEEDS]
-    return [recipe.normalised(crop) for crop in crops]
-
-
-def _quantized(model: Any, inputs: list[np.ndarray]) -> Any:
-    """A transformer keeps its accuracy only with SmoothQuant, and with INT8 in its linear layers alone."""
-    import nncf
-    import openvino as ov
-    import torch
-
-    nncf.set_log_level(logging.ERROR)
-    graph = ov.convert_model(torch.export.export(model, (torch.from_numpy(inputs[0]),)), input=list(inputs[0].shape))
-    attention = [
-        node.get_friendly_name()
-        for node in graph.get_ops()
-        if node.get_type_name() == "ScaledDotProductAttention"
-        or (node.get_type_name() == "MatMul" and len(node.input(1).get_partial_shape()) > 2)
-    ]
-    options: dict[str, Any] = {}
-    if attention:
-        floats = ["Add", "Multiply", "MVN", "Convolution"]
-        options = {
-            "model_type": nncf.ModelType.TRANSFORMER,
-            "ignored_scope": nncf.IgnoredScope(names=attention, types=floats, validate=False),
-            "advanced_parameters": nncf.AdvancedQuantizationParameters(
-                smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=0.5)
-            ),
-        }
-    with contextlib.redirect_stdout(io.StringIO()):  # its progress bars would end up in the JSON
-        return nncf.quantize(graph, nncf.Dataset(inputs), subset_size=len(inputs), **options)

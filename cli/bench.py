@@ -101,7 +101,7 @@ def bench(
         str | None, typer.Option(metavar="NAME", help="The checkpoint's timm name. Default: Swin-T.")
     ] = None,
     calibrate: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Photos to calibrate the tuned RGB row on. Default: spare ones.")
+        Path | None, typer.Option(metavar="DIR", help="Photos to calibrate RGB static INT8 on. Default: spare ones.")
     ] = None,
     limit: Annotated[int, typer.Option(min=1, help="The most images to take from a folder.")] = 200,
     rounds: Annotated[int, typer.Option(min=1, help="How many turns each row gets for each figure.")] = 3,
@@ -115,7 +115,7 @@ def bench(
     ),
     as_json: JsonOption = False,
 ) -> None:
-    """Race DCFormer against RGB Swin, or a detector against RGB DETR, on your images. It takes some minutes."""
+    """Race DCFormer against its RGB original, or a detector against RGB DETR, on your images. It takes minutes."""
     from ..bench import rcnn, suite, tables
     from ..bench.load import Endpoint
     from ..bench.report import Plan

@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..bench.report import Race, Report
+from ..bench.report import Race, Report, Row
 from .text import plain
 
 COLOURS = {"reference": "#b9bec6", "rival": "#7d8590", "twin": "#e0a23c", "ours": "#8db8ea"}
@@ -22,10 +22,16 @@ def _bars(axes: Axes, race: Race, values: list[float], labels: list[str]) -> Non
     axes.tick_params(length=0)
 
 
+def _name(row: Row) -> str:
+    """Our own runtime is named at the foot of the chart."""
+    runtimes = row.runs_on.split("; ") if row.runs_on and row.role in ("reference", "rival") else []
+    return "\n".join(map(plain, [row.name + " (in process)" * (not row.http), *runtimes]))
+
+
 def chart(report: Report) -> Figure:
     """A column for each workload: latency above, throughput below."""
     races, rows = report.races, report.races[0].rows
-    figure = Figure(figsize=(2.4 + max(5.4, 2.9 * len(races)), 1.9 + 0.62 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(3.0 + max(5.4, 2.9 * len(races)), 1.9 + 0.8 * len(rows)), layout="constrained")
     halves = figure.add_gridspec(2)
     upper, lower = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
     above, below = (part.subplots(1, len(races), sharey=True, squeeze=False)[0] for part in (upper, lower))
@@ -36,9 +42,9 @@ def chart(report: Report) -> Figure:
         _bars(throughput, race, rates, [f"{rate:,.{int(rate < 10)}f}" for rate in rates])
         for axes in (latency, throughput):
             axes.set_title(plain(race.workload) + ", made up" * race.made_up, loc="left", fontsize=10)
-    names = [plain(row.name) + " (in process)" * (not row.http) for row in rows]
+    names = [_name(row) for row in rows]
     for axes in (above[0], below[0]):
-        axes.set_yticks(range(len(rows)), names)
+        axes.set_yticks(range(len(rows)), names, fontsize=8)
         axes.invert_yaxis()
     heading = {"x": 0.005, "ha": "left", "fontsize": 11, "fontweight": "bold"}
     upper.suptitle("Mean (p99) milliseconds over HTTP, one client: less is better", **heading)

@@ -12,6 +12,7 @@ from tiny import LABELS
 
 from dcformer import load
 from dcformer.bench.report import Report
+from dcformer.bench.runtimes import RUNTIMES
 from dcformer.frontend.cache import cache_folder
 
 
@@ -68,9 +69,13 @@ def test_bench_races_every_row_and_a_users_weights_and_service(tiny_bundle, data
 
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == json.loads((tmp_path / "out/report.json").read_text())
-    (race,) = Report.model_validate_json(done.stdout).races
+    report = Report.model_validate_json(done.stdout)
+    (race,) = report.races
     usual, tuned, twin, ours, service = race.rows
     assert [row.role for row in race.rows] == ["reference", "rival", "twin", "ours", "rival"]
+    assert [each.obstacle for each in report.candidates] == [runtime.obstacle() for runtime in RUNTIMES.values()]
+    chosen = [each for each in report.candidates if each.chosen_for]
+    assert chosen and all(each.check.passes and each.runtime in tuned.runs_on for each in chosen)
     assert (race.images, len(race.skipped)) == (6, 1)
     assert [(side.coding, side.images) for side in race.front_end] == [("baseline", 5), ("progressive", 1)]
     for row in race.rows:

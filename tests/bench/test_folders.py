@@ -1,12 +1,19 @@
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from dcformer.bench.classes import images_in, true_classes
 from dcformer.bench.errors import BadData
+from dcformer.bench.judging import judge_classes
+from dcformer.bench.quality import Answer
+from dcformer.bench.report import Row
 from dcformer.bench.suite import calibration_files
 from dcformer.bench.workloads import from_folder
+from dcformer.runtime.bundle import Bundle
+from dcformer.training.copies import file_digest
+from dcformer.training.seen import save_seen
 
 LABELS = ["tabby cat", "crane", "Cardigan", "cardigan", "crane", "1"]
 
@@ -80,6 +87,17 @@ def test_calibration_takes_spare_files(tmp_path, found, raced, calibrated):
     files = calibration_files(None, [workload])
     assert (len(workload.files), len(files)) == (raced, calibrated)
     assert not {*files} & {*workload.files}
+
+
+def test_files_that_a_model_was_trained_on_are_raced_but_not_scored(tiny_bundle, tmp_path):
+    files = sorted(filled(tmp_path / "data/1", 4).iterdir())
+    save_seen(tmp_path, map(file_digest, files[:3]))
+    untrained = Bundle.open(tiny_bundle)
+    workload = from_folder(tmp_path / "data", LABELS, 200, bundles=[untrained, replace(untrained, folder=tmp_path)])
+    assert (workload.files, workload.truths) == (files, {files[3]: 5}) and "leaves out the 3" in workload.note
+    row = Row(name="", role="ours")
+    judge_classes(row, {file: Answer((5 if file in files[:3] else 0,), 1) for file in files}, {}, workload, LABELS)
+    assert row.accuracy.top1 == 0
 
 
 def test_a_copy_of_a_raced_file_is_never_calibrated_on(tmp_path):

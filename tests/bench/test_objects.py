@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 from masked import BOXES, INDICES, LABELS
@@ -11,7 +12,11 @@ from service import dcformer, jpeg
 from dcformer import Detection, Detections
 from dcformer.bench.objects import same_objects
 from dcformer.bench.report import Report
+from dcformer.bench.workloads import from_objects
 from dcformer.frontend.image import probe
+from dcformer.runtime.bundle import Bundle
+from dcformer.training.copies import file_digest
+from dcformer.training.seen import save_seen
 
 IDS = range(5, 16)
 
@@ -73,6 +78,16 @@ def test_results_never_overwrite_annotations(masked_detector, data):
     file = data / "annotations/instances_val2017.json"
     before = file.read_bytes()
     assert evaluate(masked_detector, data, "--results", file).returncode == 1 and file.read_bytes() == before
+
+
+def test_a_race_scores_no_training_image_and_leaves_the_other_split_spare(masked_detector, data):
+    (data / "val2017/5.jpg").write_bytes(jpeg(1))
+    (data / "train2017").mkdir()
+    (data / "train2017/1.jpg").write_bytes(jpeg(2))
+    save_seen(data, [file_digest(data / "val2017/5.jpg")])
+    workload = from_objects(data, 200, 32, [replace(Bundle.open(masked_detector), folder=data)])
+    assert {*workload.files} - {each.path for each in workload.split.pictures} == {data / "val2017/5.jpg"}
+    assert (len(workload.files), workload.spare) == (len(IDS), [data / "train2017/1.jpg"])
 
 
 def test_objects_are_the_same_by_label_and_overlap_and_only_sure_ones_count():

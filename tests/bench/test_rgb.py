@@ -31,6 +31,13 @@ def test_the_reference_is_preprocessed_as_its_publisher_does(size):
     assert np.abs(np.asarray(pixels.centre(picture, 248, 224, 224, "bicubic"), float) - crop).mean() < 0.5
 
 
+def test_a_stretched_picture_keeps_its_edges():
+    picture = dead_leaves(500, 200, 0)
+    expected = np.asarray(picture.resize((224, 224), Image.Resampling.BILINEAR))
+    np.testing.assert_array_equal(pixels.resize_then_crop(picture, 224, 224, "bilinear", stretch=True), expected)
+    np.testing.assert_array_equal(pixels.centre(picture, 224, 224, 224, "bilinear", stretch=True), expected)
+
+
 def test_the_twin_decodes_at_a_small_scale_and_feeds_the_dct_of_upright_patches():
     exif = Image.Exif()
     exif[0x112] = 6
@@ -54,5 +61,5 @@ class Trap:
 def test_a_checkpoint_runs_no_code(tmp_path):
     torch.save({"head.weight": Trap(tmp_path / "ran")}, tmp_path / "model.pt")
     with pytest.raises(BenchFailed, match=r"cannot load the baseline 'model\.pt'"):
-        RgbWeights(str(tmp_path / "model.pt")).float32()
+        RgbWeights(str(tmp_path / "model.pt")).graph()
     assert not (tmp_path / "ran").exists()
