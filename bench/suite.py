@@ -95,6 +95,7 @@ def run(options: Options, show: Show) -> Report:
             if (busy := psutil.cpu_percent(1)) > BUSY:
                 notes.append(f"Other work took {busy:.0f}% of the processors just before the race, so trust no timing.")
             races = [race(entrants, workload, manifest, options.plan, show) for workload in workloads]
+    gc.unfreeze()  # or Triton, which torch may have imported, prints its frozen objects at exit as leaks
     return Report(
         machine=cpu_name(), versions=_versions(), plan=options.plan, notes=notes, races=races, candidates=candidates
     )
