@@ -25,7 +25,7 @@ def resized(picture: Image.Image, size: tuple[int, int]) -> np.ndarray:
 
 
 def detections(outputs: Sequence[np.ndarray], width: int, height: int, threshold: float) -> list[Detection]:
-    named = dict(zip(("scores", "boxes"), outputs, strict=True))
+    named: dict[str, np.ndarray] = dict(zip(("scores", "boxes"), outputs, strict=True))
     return decode(named, list(CATEGORIES.values()), list(CATEGORIES), width, height, threshold, masks=False)
 
 
