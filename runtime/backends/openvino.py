@@ -32,7 +32,7 @@ class OpenVinoBackend(Backend):
             "INFERENCE_NUM_THREADS": self.lanes,
             "ENABLE_CPU_PINNING": False,  # containers on one host would all pin to the same cores
         }
-        # Two cores do these as fast together as apart, and then need half of the streams.
+        # Two cores do these nearly as fast together as apart, and then need half of the streams.
         is_heavy = precision == "float32" or bundle.manifest.task == "detect"
         self._streams = self.lanes // math.gcd(self.lanes, 2) if is_heavy else self.lanes
         core = ov.Core()
