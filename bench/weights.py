@@ -70,11 +70,12 @@ class RgbWeights(Baseline):
 
     def check(self, found: Outputs, expected: Outputs) -> Check:
         """Either of the gate's two measures will do, so that a few near ties never hand us a slower rival."""
-        from ..export.gate import AGREEMENT, MAX_ERROR, Verdict
+        from ..export.gate import AGREEMENT, Verdict
+        from ..runtime.parity import MAX_LOGIT_ERROR
 
         ours, theirs = (np.stack([logits for (logits,) in side]) for side in (found, expected))
         verdict = Verdict.of(ours, theirs, np.full(len(ours), -1), "sigmoid" if ours.shape[1] == 1 else "softmax")
-        passes = np.isfinite(verdict.error) and (verdict.agreement >= AGREEMENT or verdict.error <= MAX_ERROR)
+        passes = np.isfinite(verdict.error) and (verdict.agreement >= AGREEMENT or verdict.error <= MAX_LOGIT_ERROR)
         return Check(images=verdict.images, agreement=verdict.agreement, logit_error=verdict.error, passes=bool(passes))
 
     def _load(self) -> Any:

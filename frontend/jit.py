@@ -14,7 +14,7 @@ from numba.core import codegen, config
 
 from .cache import cache_folder
 
-_SETTINGS = vars(config)
+_SETTINGS: Any = vars(config)
 _AFTER_AVXVNNI = ("+avx512", "+avx10", "+amx", "+evex")
 _LATER_FEATURES = {"avxvnni": _AFTER_AVXVNNI, "avx2": (*_AFTER_AVXVNNI, "+avxvnni", "+gfni")}
 _PART: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}

@@ -163,7 +163,7 @@ class DetrProgram:
             *self._layers.by_slice(attention.query, self._floats, run.rows, self._wide, run.rows),
             Attend(
                 queries=self._wide,
-                count=run.rows,
+                rows=run.rows,
                 query_plane=run.rows * SLICE_BYTES,
                 keys=keys,
                 values=values,

@@ -220,7 +220,7 @@ class TransformerProgram:
             task.append(
                 Attend(
                     queries=queries,
-                    count=asked,
+                    rows=asked,
                     query_plane=plane,
                     keys=keys,
                     values=values,

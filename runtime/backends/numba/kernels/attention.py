@@ -33,7 +33,7 @@ class Attend(NamedTuple):
     """A plane is one slice of columns for all tokens, as [tokens, SLICE]. A head's planes follow each other."""
 
     queries: Place
-    count: int
+    rows: int  # how many queries
     query_plane: int  # bytes
     keys: Place
     values: Place
@@ -86,7 +86,7 @@ def attend(tile: int, step: Attend) -> None:
     for head in range(step.heads):
         queries, keys = step.queries + head * step.planes * asking, step.keys + head * step.planes * offered
         values = step.values + head * step.planes * offered
-        for first in range(0, step.count, PANEL):
+        for first in range(0, step.rows, PANEL):
             for column in range(0, depth, LANES):
                 corner = queries + column // SLICE * asking + first * SLICE_BYTES + 4 * (column % SLICE)
                 for n in range(0, PANEL, LANES):
@@ -102,7 +102,7 @@ def attend(tile: int, step: Attend) -> None:
                 right, query = values + column // SLICE * offered + 4 * (column % SLICE), 0
                 out, end = (
                     step.target + 4 * (first * step.width + head * depth + column),
-                    min(PANEL, step.count - first),
+                    min(PANEL, step.rows - first),
                 )
                 while query < end:
                     height = tile_height(end - query)

@@ -32,8 +32,7 @@ RESERVED = max(TILE_BYTES, rows.MOMENTS_BYTES, convolution.TOTALS_BYTES)  # at t
 PATIENCE = 400  # spins, about 10 µs, before a waiting thread offers its core to others
 
 
-@intrinsic
-def _run_step(_: Any, row: Any, own: Any, spaces: Any) -> Any:
+def _dispatch(_: Any, row: Any, own: Any, spaces: Any) -> Any:
     """Turn the row at an address back into its record, and call that kind's function."""
 
     def generate(context: Any, builder: Builder, _: Any, arguments: Any) -> Value:
@@ -63,6 +62,9 @@ def _run_step(_: Any, row: Any, own: Any, spaces: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(address, address, spaces), generate
+
+
+_run_step: Any = intrinsic(_dispatch)
 
 
 @instruction(types.int64, address)

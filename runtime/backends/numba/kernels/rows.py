@@ -16,7 +16,7 @@ class Normalize(NamedTuple):
     """LayerNorm of rows that each join `pieces` of the source's."""
 
     source: Place
-    index: Place  # int32 [rows, pieces]
+    order: Place  # int32 [rows, pieces]
     rows: int
     pieces: int
     width: int  # of a piece
@@ -45,7 +45,7 @@ def normalize(moments: int, step: Normalize) -> None:
     for row in range(step.rows):
         sums = squares = splat(0)
         for piece in range(row * pieces, (row + 1) * pieces):
-            start = step.source + load_index(step.index + 4 * piece) * span
+            start = step.source + load_index(step.order + 4 * piece) * span
             for at in range(start, start + span, PANEL_BYTES):
                 sums, squares = sums + load(at), fma(load(at), load(at), squares)
         mean = total(sums) * share
@@ -55,7 +55,7 @@ def normalize(moments: int, step: Normalize) -> None:
         scale = np.float32(1) / np.sqrt(max(load_real(moments + 8 * row + 4), np.float32(0)) + epsilon)
         offset = -scale * load_real(moments + 8 * row)
         for piece in range(pieces):
-            start = step.source + load_index(step.index + 4 * (row * pieces + piece)) * span
+            start = step.source + load_index(step.order + 4 * (row * pieces + piece)) * span
             out, gains = step.target + (row * pieces + piece) * span, step.weights + piece * span
             for at in range(0, span, PANEL_BYTES):
                 standard = fma(load(start + at), scale, offset)
