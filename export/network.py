@@ -5,12 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-import torch
 from torch import Tensor
 
 from ..models.architecture import VitShape
 from ..models.classifier import Classifier
-from ..models.dcformer import DCFormer
 from ..models.fronts import affine_front
 from ..models.swin import Block, Merge, WindowAttention
 from ..runtime.manifest import Network
@@ -43,20 +41,9 @@ def _swin_tensors(model: Classifier) -> dict[str, Tensor]:
 
 
 def _vit_tensors(model: Classifier) -> dict[str, Tensor]:
-    """With the front folded into the stem, and each layer scale into the layer before it."""
-    assert isinstance(model, DCFormer)
-    tensors, blocks = model.state_dict(), model.architecture.patch // model.architecture.side
-    patch = blocks, blocks, model.spec.shape[2]
-    size = 1024  # of the probing coefficients, so that rounding does not drown what they add to the bias
-    bias = model.embed(torch.zeros(1, *patch))[0, 0]
-    weight = (model.embed(size * torch.eye(np.prod(patch).item()).unflatten(1, patch))[:, 0] - bias) / size
-    offsets = tensors.pop("backbone.pos_embed")[0].clone()
-    offsets[0] += tensors.pop("backbone.cls_token")[0, 0] - bias
-    for name in [name for name in tensors if name.endswith(".gamma")]:
-        gain, layer = tensors.pop(name), name.replace("ls1.gamma", "attn.proj").replace("ls2.gamma", "mlp.fc2")
-        tensors[f"{layer}.weight"] = tensors[f"{layer}.weight"] * gain[:, None]
-        tensors[f"{layer}.bias"] = tensors[f"{layer}.bias"] * gain
-    return tensors | {"stem.weight": weight.T.unflatten(1, patch), "stem.bias": bias, "offsets": offsets}
+    block = model.planes, model.architecture.side, model.architecture.side
+    front = {f"front.{name}": tensor.unflatten(-1, block) for name, tensor in model.front.named_buffers()}
+    return model.state_dict() | front
 
 
 def write_network(models: Mapping[str, Classifier], folder: Path) -> Network | None:

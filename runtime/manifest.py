@@ -93,7 +93,8 @@ class Manifest(Record):
         """`unfit` does not say whether a way was tried. A processor that ran bfloat16 could run the kernels too."""
         match fields:
             case {"task": "classify", "unfit": [*unfit]} if "gate" not in fields:
-                numba = "passed" if NUMBA not in unfit else "unchecked" if BFLOAT16 in unfit else "failed"
+                tried = fields.get("network") and BFLOAT16 not in unfit
+                numba = "passed" if NUMBA not in unfit else "failed" if tried else "unchecked"
                 return fields | {
                     "gate": outcomes({NUMBA: numba, BFLOAT16: "failed" if BFLOAT16 in unfit else "passed"})
                 }

@@ -1,28 +1,38 @@
 """Reads a bundle's Swin or ViT."""
 
+import contextlib
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import safetensors.numpy
 
 from ..bundle import Bundle
-from ..errors import BackendUnavailable
+from ..errors import BackendUnavailable, BadBundle
 from .blocks import Attention, Block, Embed, Layer, Merge, Pool, Transformer, Windows
+from .from_onnx import vit_from_onnx
 from .tensors import Tensors
 
 
 def load_classifiers(bundle: Bundle) -> dict[str, Transformer]:
     """One network for each served graph. Where two hold the same tensor, they hold the same array object."""
-    network = bundle.manifest.network
-    if network is None or network.architecture not in ("swin", "vit"):
-        raise BackendUnavailable(f"{bundle.name} holds no network that it has kernels for")
-    tensors = safetensors.numpy.load_file(bundle.file(network.file))
-    read = _Reader.swin if network.architecture == "swin" else _Reader.vit
-    classifiers = {}
-    for name, graph in bundle.manifest.served_graphs.items():
-        own = {key.partition("/")[2]: tensor for key, tensor in tensors.items() if key.startswith(f"{name}/")}
-        classifiers[name] = read(_Reader(bundle, network, tensors | own), *graph.spec.shape)
-    return classifiers
+    manifest, classifiers = bundle.manifest, {}
+    network, graphs, (scale, *_) = manifest.network, manifest.served_graphs, manifest.spec.scales
+    if network and network.architecture in ("swin", "vit"):
+        tensors = safetensors.numpy.load_file(bundle.file(network.file))
+        read = _Reader.swin if network.architecture == "swin" else _Reader.vit
+        for name, graph in graphs.items():
+            own = {key.partition("/")[2]: tensor for key, tensor in tensors.items() if key.startswith(f"{name}/")}
+            classifiers[name] = read(_Reader(bundle, network, tensors | own), *graph.spec.shape)
+        return classifiers
+    if manifest.task == "classify" and len(scale.selection) < 3 * scale.block**2:  # not an RGB network, kept whole
+        with contextlib.suppress(BadBundle):  # then it is something else than a ViT of ours
+            return {
+                name: _Reader(bundle, *vit_from_onnx(bundle, name)).vit(*graph.spec.shape)
+                for name, graph in graphs.items()
+            }
+    raise BackendUnavailable(f"{bundle.name} holds no network that it has kernels for")
 
 
 class _Reader(Tensors):
@@ -45,8 +55,16 @@ class _Reader(Tensors):
         if not heads or width % heads:
             raise self.bundle.damaged(f"{name} cannot have {heads} heads at a width of {width}")
         qkv, out = self.layer(f"{name}.attn.qkv", 3 * width, width), self.layer(f"{name}.attn.proj", width, width)
-        yield Attention(self.norm(f"{name}.norm1", width), qkv, out, heads, windows)
-        yield self.mlp(f"{name}.mlp", self.norm(f"{name}.norm2", width), self.network.nonlinearity)
+        yield Attention(self.norm(f"{name}.norm1", width), qkv, self.scaled(out, f"{name}.ls1"), heads, windows)
+        mlp = self.mlp(f"{name}.mlp", self.norm(f"{name}.norm2", width), self.network.nonlinearity)
+        yield replace(mlp, fc2=self.scaled(mlp.fc2, f"{name}.ls2"))
+
+    def scaled(self, layer: Layer, name: str) -> Layer:
+        """With the layer scale that follows it, if there is one."""
+        if f"{name}.gamma" not in self.tensors:
+            return layer
+        gain = self.tensor(f"{name}.gamma", len(layer.bias))
+        return Layer(layer.weight * gain[:, None], layer.bias * gain)
 
     def merge(self, name: str, tokens: int, width: int) -> Merge:
         weight = self.tensor(f"{name}.reduction.weight", 2 * width, 4 * width)
@@ -69,12 +87,26 @@ class _Reader(Tensors):
                 blocks += self.blocks(name, width, self.windows(name, tokens))
         return Transformer(embed, tuple(blocks), self.pool(width, first_alone=False))
 
+    def patch_stem(self, channels: int) -> tuple[Layer, int]:
+        """With the front folded in, so that it reads coefficients. Also gives how many blocks a side a patch has."""
+        _, planes, side, _ = self.tensor("front.matrix", channels, None, None, None).shape
+        front, offset = (
+            self.tensor("front.matrix", channels, planes, side, side),
+            self.tensor("front.offset", planes, side, side),
+        )
+        patch = max(math.isqrt(self.tensor("stem.weight", None, None).shape[1] // offset.size), 1)
+        stem = self.layer("stem", None, patch**2 * offset.size)
+        by_block = stem.weight.reshape(-1, planes, patch, side, patch, side).transpose(0, 2, 4, 1, 3, 5)
+        weight, shift = np.tensordot(by_block, front, ((3, 4, 5), (1, 2, 3))), np.tensordot(by_block, offset, 3)
+        return Layer(weight.reshape(len(stem.bias), -1), stem.bias + shift.sum((1, 2))), patch
+
     def vit(self, rows: int, columns: int, channels: int) -> Transformer:
-        width, patch, *_ = self.tensor("stem.weight", None, None, None, channels).shape
-        stem, grid = self.layer("stem", width, patch, patch, channels), (rows // patch, columns // patch)
-        offsets = self.tensor("offsets", 1 + grid[0] * grid[1], width)
+        stem, patch = self.patch_stem(channels)
+        width, grid = len(stem.bias), (rows // patch, columns // patch)
+        offsets = self.tensor("backbone.pos_embed", 1, 1 + grid[0] * grid[1], width)[0].copy()
+        offsets[0] += self.tensor("backbone.cls_token", 1, 1, width)[0, 0] - stem.bias
         norm = self.norm("backbone.norm_pre", width) if "backbone.norm_pre.weight" in self.tensors else None
-        embed = Embed(grid, patch, 1, Layer(stem.weight.reshape(width, -1), stem.bias), offsets, norm)
+        embed = Embed(grid, patch, 1, stem, offsets, norm)
         names = self.numbered("backbone.blocks", "norm1.weight")
         blocks = (block for name in names for block in self.blocks(name, width, None))
         return Transformer(embed, tuple(blocks), self.pool(width, first_alone=True))

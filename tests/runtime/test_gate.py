@@ -7,9 +7,12 @@ import shutil
 import numpy as np
 import pytest
 import safetensors.numpy
+from tiny import LABELS, SPEC, tiny_model
 
 import dcformer
+from dcformer.export.writer import Step, write_bundle
 from dcformer.frontend.checksum import checksum
+from dcformer.models.architecture import Front, NatShape, VitShape
 from dcformer.runtime.backends.numba import isa
 from dcformer.runtime.bundle import MANIFEST, Bundle
 from dcformer.runtime.errors import BackendUnavailable
@@ -68,3 +71,16 @@ def test_format_1_lists_what_is_unfit(changed, unfit, outcomes):
     manifest = Bundle.open(changed(unfit=unfit)).manifest
     assert tuple(manifest.gate[way] for way in (NUMBA, NUMBA_AVX2, BFLOAT16)) == outcomes
     assert json.loads(manifest.model_dump_json())["unfit"] == unfit
+
+
+@pytest.mark.parametrize(
+    ("shape", "on_engine"), [(VitShape(64, (2,), (2,), 16), True), (NatShape(32, (1,), (1,), 2, window=3), False)]
+)
+def test_a_vit_of_format_1_reaches_the_engine_from_its_onnx_file(tmp_path, shape, on_engine):
+    write_bundle(tmp_path, [Step("coefficients", tiny_model(SPEC, shape, front=Front()))], LABELS, "", pixels=False)
+    manifest = json.loads((tmp_path / MANIFEST).read_bytes())
+    del manifest["gate"]
+    (tmp_path / MANIFEST).write_text(json.dumps(manifest | {"network": None, "unfit": [NUMBA]}), "utf-8")
+    (tmp_path / "network.safetensors").unlink(missing_ok=True)
+    with dcformer.load(tmp_path, backend="cpu") as model:
+        assert (model.info.backend == "numba") == on_engine

@@ -39,7 +39,7 @@ class NumbaBackend(Backend):
         super().__init__(bundle)
         if sys.platform == "win32":
             raise BackendUnavailable("it needs Linux or macOS")
-        if bundle.manifest.gate.get(ISA.way) == "failed" and bundle.manifest.network:
+        if bundle.manifest.gate.get(ISA.way) == "failed":
             raise BackendUnavailable("its INT8 does not pass the gate with this model")
         precision = pick_precision(precision, {"int8": True})
         self.info = BackendInfo(backend="numba", precision=precision, device=cpu_name(), isa=ISA.name)

@@ -73,6 +73,11 @@ def pinned(builder: Builder, value: Value, register: str) -> Value:
     return builder.asm(ir.FunctionType(value.type, [value.type]), "", f"={register},0", [value], side_effect=True)
 
 
+def compile_for(builder: Builder, features: Iterable[str]) -> None:
+    """Sets the features of the function that is being written. llvmlite's own `add` takes no such attribute."""
+    set.add(builder.function.attributes, f'"target-features"="{",".join(features)}"')
+
+
 class Variable:
     """A value that a loop changes."""
 

@@ -54,6 +54,13 @@ def test_the_compiler_is_held_to_it_too(name, left):
     assert jit("target_features()", DCFORMER_ISA=name, NUMBA_CPU_FEATURES="+avx2,+avxvnni,+avx512f") == left
 
 
+def test_the_kernels_work_where_numba_compiles_for_no_processor_in_particular():
+    tests = Path(__file__).with_name("test_kernels.py")
+    command = [sys.executable, "-m", "pytest", "--noconftest", "-p", "no:cacheprovider", tests, "-k", "saturates"]
+    done = subprocess.run(command, env=os.environ | {"NUMBA_CPU_NAME": "generic"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_the_caches_key_holds_it_and_every_file_that_a_kernel_depends_on(tmp_path):
     changes = ["", "", "runtime/backends/numba/isa/neon.py", "runtime/backends/numba/llvm.py", "frontend/jit.py"]
     for number, file in enumerate(changes):

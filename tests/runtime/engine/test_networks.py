@@ -165,7 +165,8 @@ def test_other_widths_are_left_to_other_backends(tmp_path, tiny_bundle):
         ("swin of three stages", "backbone.layers.0.blocks.0.mlp.fc2.weight"),
         ("swin of three stages", "backbone.layers.0.blocks.1.attn.regions"),
         ("swin of three stages", "backbone.layers.0.blocks.0.norm1.bias"),
-        ("vit with heads of 48", "offsets"),
+        ("vit with heads of 48", "backbone.pos_embed"),
+        ("vit with heads of 48", "front.matrix"),
         ("vit with heads of 48", "backbone.blocks.1.attn.qkv.weight"),
     ],
 )

@@ -6,7 +6,6 @@ from ..llvm import I8, I32, Builder, Value, call, pick, read, recast
 from .plain import Plain
 
 BYTES = ir.VectorType(I8, 16)
-_FEATURES = '"target-features"="+neon,+dotprod"'
 
 
 class Neon(Plain):
@@ -22,8 +21,6 @@ class Neon(Plain):
         return pick(builder, [number] * 4, recast(builder, builder.xor(read(builder, chunk, BYTES), BYTES(-128)), I32))
 
     def dot(self, builder: Builder, sums: Value, quad: Value, weights: Value) -> Value:
-        # LLVM knows of the dot product only on processors that it can name, and llvmlite's `add` takes no such text.
-        set.add(builder.function.attributes, _FEATURES)
         operands = (recast(builder, each, I8) for each in (weights, quad))
         return call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, *operands)
 

@@ -9,8 +9,22 @@ from collections.abc import Callable, Iterator, Sequence
 from numba import types
 from numba.core import cgutils
 
-from .....frontend.jit import routine
-from ..llvm import F32, I64, Builder, Value, Variable, apply, broadcast, join, pinned, prefetch, read, write
+from .....frontend.jit import routine, target_features
+from ..llvm import (
+    F32,
+    I64,
+    Builder,
+    Value,
+    Variable,
+    apply,
+    broadcast,
+    compile_for,
+    join,
+    pinned,
+    prefetch,
+    read,
+    write,
+)
 from .vectors import FLOATS, ISA, PANEL, PANEL_BYTES, REGISTER_BYTES, REGISTER_INTS, address, instruction
 
 TALLEST = ISA.heights[-1]
@@ -59,6 +73,11 @@ def group_sums(
 
     `weights` is int8 [chunks, 4, columns, 4]. With short sums, what they start from comes before it.
     """
+
+    # Numba's target can lack them: LLVM does not look for Arm's, and `NUMBA_CPU_NAME=generic` leaves out all.
+    features = list(filter(None, target_features().split(",")))
+    if missing := sorted({f"+{name}" for name in ISA.needs}.difference(features)):
+        compile_for(builder, features + missing)
 
     def next_weights() -> list[Value]:
         at = weights.advance(registers * REGISTER_BYTES)
