@@ -148,9 +148,14 @@ def judge(
         elif gate.get(way) == "unchecked" and (way == BFLOAT16 or described(full.model)):
             log.info("%s: unchecked; it does not run here, so a machine where it does will check it at load", name)
     for draft in drafts:
-        worst = min((verdict(way, steps) for way in (FLOAT32, *passed)), key=lambda v: (v.passes, v.agreement))
+        # Where our kernels serve the model, no machine needs the INT8 files by default, so the first pass counts more.
+        needed = [way for way in passed if way != INT8 or not {NUMBA, NUMBA_AVX2} & set(passed)]
+        worst = min((verdict(way, steps) for way in (FLOAT32, *needed)), key=lambda v: (v.passes, v.agreement))
         share = sent_on(logits[FLOAT32][draft.graph], draft.confidence).mean()
         outcome = "kept" if worst.passes else "dropped"
         log.info("the first pass: %s; it sends on %.0f%%; at worst, %s", outcome, 100 * share, worst)
         steps = steps if worst.passes else [full]
+        if INT8 in passed and not (found := verdict(INT8, steps)).passes:
+            log.info("%s: dropped; with the first pass, %s", WAYS[INT8], found)
+            passed.remove(INT8)
     return [step if INT8 in passed else replace(step, ranges=None) for step in steps], gate

@@ -130,6 +130,7 @@ def test_a_draft_sends_on_its_wrong_answers_and_more_when_images_are_few(count, 
     [
         (None, ["draft", "coefficients"], ("passed", "unchecked", "passed")),
         ((INT8, "coefficients"), ["draft", "coefficients"], ("passed", "unchecked", "passed")),
+        ((INT8, "draft"), ["draft", "coefficients"], ("passed", "unchecked", "passed")),
         ((BFLOAT16, "coefficients"), ["draft", "coefficients"], ("passed", "unchecked", "failed")),
         ((NUMBA, "coefficients"), ["draft", "coefficients"], ("failed", "failed", "passed")),
         ((NUMBA, "draft"), ["coefficients"], ("passed", "unchecked", "passed")),
@@ -146,7 +147,7 @@ def test_only_what_passes_is_kept(fault, graphs, outcomes, truth):
     steps, gate = judge(Opened(full.model, CLASSES, ""), steps, found, np.full(300, truth))
     assert [step.graph for step in steps] == graphs
     assert (gate[NUMBA], gate[NUMBA_AVX2], gate[BFLOAT16]) == outcomes
-    assert all((step.ranges is None) == (fault == (INT8, "coefficients")) for step in steps)
+    assert all((step.ranges is None) == (INT8 in (fault or ())) for step in steps)
 
 
 @pytest.mark.parametrize(
