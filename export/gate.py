@@ -102,7 +102,7 @@ def lower_precisions(bundle: Bundle) -> Iterator[dict[str, Runner]]:
         for name, precision in ("numba", None), ("openvino", BFLOAT16), ("openvino", INT8):
             if backend := try_backends(bundle, name, precision)[0]:
                 backends.callback(backend.close)
-                runners[backend.way or INT8] = partial(_on_backend, backend)
+                runners[backend.gate_key or INT8] = partial(_on_backend, backend)
         if bundle.has(INT8) and INT8 not in runners:  # slow here, but a GPU or another processor may serve it
             sessions = {graph: cpu_session(bundle.onnx(graph, INT8)) for graph in bundle.manifest.served_graphs}
             runners[INT8] = lambda graph, x: np.asarray(sessions[graph].run(None, {"coefficients": x[None]})[0])[0]

@@ -21,7 +21,7 @@ class Backend(ABC):
     """
 
     info: BackendInfo
-    way: str | None = None  # which of `manifest.GATED` it runs in
+    gate_key: str | None = None  # which of `manifest.GATED` it runs in
     lanes: int  # how many calls of `run` may be under way at once
     max_batch: int = 1  # how many images the batcher should gather for one call
     wire_dtype: np.dtype | None = None  # a smaller type that `run` turns inputs into, and so also takes them in

@@ -137,7 +137,7 @@ def _open(candidate: Candidate, bundle: Bundle, precision: str | None) -> Backen
         raise
     if failed:  # it may have another precision
         backend.close()
-        manifest = bundle.manifest.model_copy(update={"gate": bundle.manifest.gate | {backend.way: "failed"}})
+        manifest = bundle.manifest.model_copy(update={"gate": bundle.manifest.gate | {backend.gate_key: "failed"}})
         return _open(candidate, replace(bundle, manifest=manifest), precision)
     return backend
 
@@ -145,12 +145,12 @@ def _open(candidate: Candidate, bundle: Bundle, precision: str | None) -> Backen
 def _fails_gate(backend: Backend) -> bool:
     """Try what the machine that exported the bundle could not."""
     bundle = backend.bundle
-    if not backend.way or bundle.manifest.gate.get(backend.way) != "unchecked":
+    if not backend.gate_key or bundle.manifest.gate.get(backend.gate_key) != "unchecked":
         return False
     passes = (error := known_logit_error(backend)) <= MAX_LOGIT_ERROR
     log.log(
         logging.INFO if passes else logging.WARNING,
         "%s was not checked at export; on the answers that %s holds its logits are within %.1f%%, so it %s",
-        *(backend.way, bundle.name, 100 * error, "passes" if passes else "is not used"),
+        *(backend.gate_key, bundle.name, 100 * error, "passes" if passes else "is not used"),
     )
     return not passes

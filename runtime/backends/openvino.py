@@ -26,7 +26,7 @@ class OpenVinoBackend(Backend):
         suits_bfloat16 = has_bfloat16 and bundle.manifest.gate.get(BFLOAT16) != "failed"
         offered = {"int8": has_vnni() and bundle.has("int8"), "bfloat16": suits_bfloat16, "float32": True}
         precision = pick_precision(precision, offered)
-        self.way = BFLOAT16 if precision == BFLOAT16 else None
+        self.gate_key = BFLOAT16 if precision == BFLOAT16 else None
         self.info = BackendInfo(backend="openvino", precision=precision, device=cpu_name())
         self.lanes = core_count()
         settings = {

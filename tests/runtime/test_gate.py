@@ -50,7 +50,7 @@ def test_what_is_unchecked_is_settled_from_the_stored_answers(changed, caplog, f
     with caplog.at_level(logging.INFO, "dcformer"), dcformer.load(changed(off_by, **fields), backend="cpu") as model:
         assert (model.info.backend == "numba") == (verdict == "passes")
         assert model.info.precision != "bfloat16"
-    assert f"{isa.chosen().way} was not checked at export" in caplog.text and f"so it {verdict}" in caplog.text
+    assert f"{isa.chosen().gate_key} was not checked at export" in caplog.text and f"so it {verdict}" in caplog.text
 
 
 def test_what_passed_is_not_tried_again(changed):

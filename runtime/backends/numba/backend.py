@@ -33,13 +33,13 @@ def _programs(bundle: Bundle) -> dict[str, Program]:
 class NumbaBackend(Backend):
     """Each image runs on its caller's thread. When cores are idle, helpers join in."""
 
-    way = ISA.way
+    gate_key = ISA.gate_key
 
     def __init__(self, bundle: Bundle, precision: str | None = None) -> None:
         super().__init__(bundle)
         if sys.platform == "win32":
             raise BackendUnavailable("it needs Linux or macOS")
-        if bundle.manifest.gate.get(ISA.way) == "failed":
+        if bundle.manifest.gate.get(ISA.gate_key) == "failed":
             raise BackendUnavailable("its INT8 does not pass the gate with this model")
         precision = pick_precision(precision, {"int8": True})
         self.info = BackendInfo(backend="numba", precision=precision, device=cpu_name(), isa=ISA.name)

@@ -16,7 +16,7 @@ WORDS = ir.VectorType(I16, 16)
 class Avx2(Plain):
     name = "avx2"
     needs = frozenset({"avx2", "fma"})
-    way = NUMBA_AVX2
+    gate_key = NUMBA_AVX2
     register = "v"
     lanes = 8
     heights = (1, 4, 5, 6)

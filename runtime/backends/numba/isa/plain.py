@@ -12,7 +12,7 @@ from ..llvm import I8, I16, I32, Builder, Value, apply, broadcast, call, join, p
 class Plain:
     name = "plain"
     needs: frozenset[str] = frozenset()  # of `host.cpu_features`
-    way = NUMBA  # whose outcome in the gate holds for it
+    gate_key = NUMBA  # whose outcome in the gate holds for it
     register = ""  # the letter for a vector register in inline assembly
     lanes = 4  # floats in a register
     heights = (1, 2)  # the rows that a transformer's tile can have; its sums and operands fill the registers
