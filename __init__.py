@@ -14,6 +14,10 @@ __all__ = ["Classification", "DCFormerError", "Detection", "Detections", "ImageE
 # These libraries read their switch when they are imported, which is always after this line.
 for _switch in ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "HF_HUB_DISABLE_TELEMETRY"):
     os.environ.setdefault(_switch, "1")
+# The hub's client overflows on a timeout of over 24 days, which is how some set "never".
+for _timeout in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+    if os.environ.get(_timeout, "").isdecimal():
+        os.environ[_timeout] = str(min(int(os.environ[_timeout]), 24 * 60 * 60))
 
 
 def load(

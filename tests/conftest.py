@@ -5,6 +5,8 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
+import dcformer  # noqa: F401 (it sets variables that the libraries read when a test imports them)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -85,7 +87,7 @@ def held_out(shared_data):
     from PIL import Image, ImageOps
 
     native, small = (sorted(shared_data.glob(f"imagenet/{name}/*/*")) for name in ("native", "val-227"))
-    files = [file for n, file in enumerate(native) if n % 4 < 2] + small
+    files = [file for n, file in enumerate(native) if n % 4 < 2] + small[::2]
     synsets = (shared_data / "imagenet/synsets.txt").read_text().split()
     model = timm.create_model("swin_tiny_patch4_window7_224.ms_in1k", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))

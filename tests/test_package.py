@@ -1,6 +1,11 @@
+import os
 import re
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[1]
 
@@ -22,3 +27,12 @@ def test_links_between_the_docs_lead_somewhere():
                 headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
                 slugs = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
                 assert anchor in slugs, f"{page.name} links to {target}#{anchor}"
+
+
+@pytest.mark.parametrize(("given", "used"), [("30", 30), ("1500000000", 86400)])
+def test_the_hubs_client_gets_a_timeout_that_it_can_wait_for(given, used):
+    code = "import dcformer; from huggingface_hub.constants import HF_HUB_ETAG_TIMEOUT as seconds; print(seconds)"
+    assert (
+        int(subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"HF_HUB_ETAG_TIMEOUT": given}))
+        == used
+    )

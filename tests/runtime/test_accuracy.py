@@ -7,13 +7,12 @@ import dcformer
 from dcformer.runtime.host import has_vnni
 
 
+WITH_VNNI = pytest.mark.skipif(not has_vnni(), reason="it offers no INT8 without VNNI")
+
+
 @pytest.mark.parametrize(
     ("backend", "precision"),
-    [
-        ("auto", None),
-        ("openvino", None),
-        pytest.param("onnxruntime", "int8", marks=pytest.mark.skipif(not has_vnni(), reason="no VNNI")),
-    ],
+    [("auto", None), *(pytest.param(name, "int8", marks=WITH_VNNI) for name in ("openvino", "onnxruntime"))],
 )
 def test_the_default_model_passes_the_gate(default_bundle, held_out, backend, precision):
     with dcformer.load(default_bundle, backend=backend, precision=precision) as model:
