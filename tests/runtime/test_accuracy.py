@@ -6,7 +6,6 @@ import pytest
 import dcformer
 from dcformer.runtime.host import has_vnni
 
-
 WITH_VNNI = pytest.mark.skipif(not has_vnni(), reason="it offers no INT8 without VNNI")
 
 
