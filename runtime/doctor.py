@@ -64,9 +64,7 @@ def _advice(chosen: BackendInfo | None, refusals: dict[str, str]) -> list[str]:
     elif chosen and chosen.isa and chosen.isa != (best := isa.available()[0]):
         advice.append(f"DCFORMER_ISA holds the kernels to {chosen.isa}. Unset it, and they use {best}.")
     elif chosen and chosen.isa == "avx2":
-        advice.append(
-            "This processor lacks VNNI. One that has it (Cascade Lake, Zen 4 or later) is about twice as fast."
-        )
+        advice.append("This processor lacks VNNI. One that has it (Cascade Lake, Zen 4 or later) is faster.")
     return advice
 
 
