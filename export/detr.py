@@ -18,6 +18,7 @@ from .detector import Grid, detector_graph, examples, keep_buckets
 from .folder import BundleFolder
 from .int8 import Ranges
 from .levels import levels
+from .network import FILE
 from .tuning import Tuning
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ def write_detr(
     log.info("checking the graph against torch")
     side = min(CHECKED_SIDE, *map(min, buckets))
     names = keep_buckets(folder, versions, model.spec, buckets, examples(model, model.spec, OUTPUTS, (side, side)))
-    network = Network(architecture="detr", file="network.safetensors")
+    network = Network(architecture="detr", file=FILE)
     tensors = {name: tensor.contiguous().numpy() for name, tensor in model.state_dict().items()}
     (folder.path / network.file).write_bytes(safetensors.numpy.save(tensors | levels(model, ranges)))
     labels, indices = tuple(categories.values()), tuple(categories)

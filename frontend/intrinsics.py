@@ -13,6 +13,7 @@ from numba.core import cgutils, config, types
 from numba.extending import intrinsic
 
 from .jit import target_features
+from .llvm import I8, I64, apply, broadcast, call
 
 _SETTINGS = vars(config)
 _FEATURES = target_features()
@@ -21,8 +22,6 @@ CHUNK = 64  # bytes that `copy_chunk` moves
 TILE_ROWS = 8  # enough sums in flight to fill two multiply-add units
 TILE_COLUMNS = 16 if "+avx512f" in _FEATURES else 8  # one vector register
 HAS_DEPOSIT = "+bmi2" in _FEATURES
-
-_BYTE, _INT, _LONG = (ir.IntType(width) for width in (8, 32, 64))
 
 
 class _Array:
@@ -35,8 +34,8 @@ class _Array:
     def pointer(self, index: Any, count: int = 1, pointee: Any = None) -> Any:
         """The address of `count` elements from `index` on."""
         if _SETTINGS["BOUNDSCHECK"]:
-            past = self.builder.icmp_signed(">", self.builder.add(index, _LONG(count)), self.fields.nitems)
-            with self.builder.if_then(self.builder.or_(past, self.builder.icmp_signed("<", index, _LONG(0)))):
+            past = self.builder.icmp_signed(">", self.builder.add(index, I64(count)), self.fields.nitems)
+            with self.builder.if_then(self.builder.or_(past, self.builder.icmp_signed("<", index, I64(0)))):
                 self.context.call_conv.return_user_exc(self.builder, IndexError, ("index is out of bounds",))
         address = self.builder.gep(self.fields.data, [index])
         return address if pointee is None else self.builder.bitcast(address, pointee.as_pointer())
@@ -46,10 +45,10 @@ def _operation(emit: Callable[..., Any]) -> Callable[..., Any]:
     """Make `emit(builder, *arguments)`, which returns an int64 or nothing, callable from kernels."""
     signature = inspect.signature(emit)
 
-    def generate(context: Any, builder: Any, call: Any, values: Any) -> Any:
-        pairs = zip(call.args, values, strict=True)
+    def generate(context: Any, builder: Any, typed: Any, values: Any) -> Any:
+        pairs = zip(typed.args, values, strict=True)
         arguments = [_Array(context, builder, *pair) if isinstance(pair[0], types.Array) else pair[1] for pair in pairs]
-        return emit(builder, *arguments) or _LONG(0)
+        return emit(builder, *arguments) or I64(0)
 
     def typer(_: Any, *kinds: Any) -> Any:
         if all(kind.layout == "C" for kind in kinds if isinstance(kind, types.Array)):
@@ -58,16 +57,6 @@ def _operation(emit: Callable[..., Any]) -> Callable[..., Any]:
     vars(typer)["__signature__"] = signature
     typer.__name__ = emit.__name__
     return intrinsic(typer)
-
-
-def _call(builder: Any, name: str, *arguments: Any) -> Any:
-    kind = ir.FunctionType(arguments[0].type, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-
-def _splat(builder: Any, value: Any, count: int) -> Any:
-    vector = builder.insert_element(ir.VectorType(value.type, count)(None), value, _INT(0))
-    return builder.shuffle_vector(vector, vector, ir.VectorType(_INT, count)(None))
 
 
 @_operation
@@ -83,20 +72,20 @@ def store(builder: Any, array: _Array, index: Any, value: Any) -> None:
 @_operation
 def peek(builder: Any, stream: _Array, bit: Any) -> Any:
     """At least 57 bits of a byte array from `bit` on, the first of them highest."""
-    word = builder.load(stream.pointer(builder.lshr(bit, _LONG(3)), 8, _LONG), align=1)
-    return builder.shl(builder.bswap(word), builder.and_(bit, _LONG(7)))
+    word = builder.load(stream.pointer(builder.lshr(bit, I64(3)), 8, I64), align=1)
+    return builder.shl(builder.bswap(word), builder.and_(bit, I64(7)))
 
 
 @_operation
 def top(builder: Any, word: Any, count: Any) -> Any:
     """The highest `count` bits, 1 to 64. Only the low six bits of `count` matter."""
-    return builder.lshr(word, builder.and_(builder.neg(count), _LONG(63)))
+    return builder.lshr(word, builder.and_(builder.neg(count), I64(63)))
 
 
 @_operation
 def rarely(builder: Any, condition: Any) -> Any:
     """`condition`, with a hint that keeps its branch out of the way of the usual path."""
-    return _call(builder, "llvm.expect.i64", condition, _LONG(0))
+    return call(builder, "llvm.expect.i64", I64, condition, I64(0))
 
 
 @_operation
@@ -113,16 +102,16 @@ def lowest_one(builder: Any, word: Any) -> Any:
 @_operation
 def deposit(builder: Any, bits: Any, mask: Any) -> Any:
     """The low `bits`, spread over the set positions of `mask`. Gives 0 unless `HAS_DEPOSIT`."""
-    return _call(builder, "llvm.x86.bmi.pdep.64", bits, mask) if HAS_DEPOSIT else None
+    return call(builder, "llvm.x86.bmi.pdep.64", I64, bits, mask) if HAS_DEPOSIT else None
 
 
 @_operation
 def copy_chunk(builder: Any, source: _Array, start: Any, target: _Array, at: Any) -> Any:
     """Copy `CHUNK` bytes, and return a mask of those that are 0xFF."""
-    vector = ir.VectorType(_BYTE, CHUNK)
+    vector = ir.VectorType(I8, CHUNK)
     chunk = builder.load(source.pointer(start, CHUNK, vector), align=1)
     builder.store(chunk, target.pointer(at, CHUNK, vector), align=1)
-    return builder.bitcast(builder.icmp_unsigned("==", chunk, _splat(builder, _BYTE(-1), CHUNK)), _LONG)
+    return builder.bitcast(builder.icmp_unsigned("==", chunk, broadcast(builder, I8(-1), CHUNK)), I64)
 
 
 @_operation
@@ -161,11 +150,11 @@ def multiply_tile(
 
     sums = [cgutils.alloca_once_value(builder, floats(None)) for _ in range(TILE_ROWS)]
     with cgutils.for_range(builder, depth) as loop:
-        right = builder.load(b.pointer(offset(b_at, loop.index, _LONG(TILE_COLUMNS)), TILE_COLUMNS, floats), align=4)
+        right = builder.load(b.pointer(offset(b_at, loop.index, I64(TILE_COLUMNS)), TILE_COLUMNS, floats), align=4)
         for row, total in enumerate(sums):
-            left = builder.load(a.pointer(offset(offset(a_at, _LONG(row), a_row), loop.index, a_step)))
-            terms = _splat(builder, left, TILE_COLUMNS), right, builder.load(total)
-            builder.store(_call(builder, f"llvm.fmuladd.v{TILE_COLUMNS}f32", *terms), total)
+            left = builder.load(a.pointer(offset(offset(a_at, I64(row), a_row), loop.index, a_step)))
+            terms = broadcast(builder, left, TILE_COLUMNS), right, builder.load(total)
+            builder.store(apply(builder, "fmuladd", *terms), total)
     for row, total in enumerate(sums):
-        address = out.pointer(offset(out_at, _LONG(row), out_row), TILE_COLUMNS, floats)
+        address = out.pointer(offset(out_at, I64(row), out_row), TILE_COLUMNS, floats)
         builder.store(builder.load(total), address, align=4)

@@ -65,17 +65,16 @@ class DCFormer(Classifier):
             x = F.pad(x, (0, -x.shape[3] % patch, 0, -x.shape[2] % patch))
         return patchify(x, patch)
 
-    def embed(self, coefficients: Tensor) -> Tensor:  # equation 7
-        """[batch, tokens, width]"""
+    def _encode(self, coefficients: Tensor) -> Tensor:  # equation 7
         x = self._patches(coefficients)
         _, rows, columns, channels = x.shape
-        return self.stem_norm(self.stem(x.reshape(-1, rows * columns, channels)))
+        return self.backbone(self.stem_norm(self.stem(x.reshape(-1, rows * columns, channels))))
 
     def forward(self, coefficients: Tensor) -> Tensor:
-        return self.head(self.backbone.pool(self.backbone(self.embed(coefficients))))
+        return self.head(self.backbone.pool(self._encode(coefficients)))
 
     def with_features(self, coefficients: Tensor) -> tuple[Tensor, Tensor]:
-        tokens = self.backbone(self.embed(coefficients))
+        tokens = self._encode(coefficients)
         return self.head(self.backbone.pool(tokens)), self.backbone.as_map(tokens).permute(0, 3, 1, 2)
 
     def stage_maps(self, coefficients: Tensor) -> list[Tensor]:

@@ -140,10 +140,12 @@ def _as_dcformer(original: Original, spec: InputSpec) -> Classifier | None:
     with contextlib.suppress(BadArchitecture, KeyError, RuntimeError, IndexError):  # a variant that ours does not match
         if shape := _shape(original.network):
             side = math.gcd(shape.patch, PATCH) if isinstance(shape, VitShape) else PATCH  # a patch is whole blocks
-            blocks = spec.crop // side
+            blocks, rest = divmod(spec.crop, side)
+            if rest:
+                return None
             half_band = replace(spec, scales=(Scale(2 * side, side, (blocks, blocks), low_square(side)),))
             model = from_timm(_state(original), half_band, shape)
-            if spec.crop % side == 0 and conversion_error(model, original) <= EXACT:
+            if conversion_error(model, original) <= EXACT:
                 return model
     return None
 

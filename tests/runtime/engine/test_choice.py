@@ -62,7 +62,7 @@ def test_the_kernels_work_where_numba_compiles_for_no_processor_in_particular():
 
 
 def test_the_caches_key_holds_it_and_every_file_that_a_kernel_depends_on(tmp_path):
-    changes = ["", "", "runtime/backends/numba/isa/neon.py", "runtime/backends/numba/llvm.py", "frontend/jit.py"]
+    changes = ["", "", "runtime/backends/numba/isa/neon.py", "frontend/llvm.py", "frontend/jit.py"]
     for number, file in enumerate(changes):
         for folder in "frontend", "runtime":
             shutil.copytree(ROOT / folder, tmp_path / str(number) / folder, ignore=shutil.ignore_patterns("*.pyc"))

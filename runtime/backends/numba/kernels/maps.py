@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 
 from .....frontend.jit import subroutine
-from ..llvm import F32, I8, I32, Builder, Value, apply, broadcast, read, write
+from .....frontend.llvm import F32, I8, I32, Builder, Value, apply, broadcast, read, write
 from .steps import Place
 from .vectors import REGISTER_BYTES, ROUNDER, address, instruction, maximum, minimum
 

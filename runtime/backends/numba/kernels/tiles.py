@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 
 from .....frontend.jit import routine, target_features
-from ..llvm import (
+from .....frontend.llvm import (
     F32,
     I64,
     Builder,
@@ -44,7 +44,7 @@ def tile_height(rows: int) -> int:
     if rows > TALLEST * (TALLEST - 1):
         return TALLEST
     tiles = (rows + TALLEST - 1) // TALLEST
-    return min((rows + tiles - 1) // tiles, TALLEST)
+    return (rows + tiles - 1) // tiles
 
 
 def _heights(builder: Builder, rows: Value) -> Iterator[int]:

@@ -9,8 +9,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from .....frontend.llvm import F32, I32, I64, Builder, Value, apply, broadcast, call, pick, read, write
 from ..isa import chosen
-from ..llvm import F32, I32, I64, Builder, Value, apply, broadcast, call, pick, read, write
 
 ISA = chosen()
 LANES, REGISTER_BYTES = ISA.lanes, 4 * ISA.lanes

@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 
 from .....frontend.jit import subroutine
-from ..llvm import I64, Builder, Value, apply, read, write
+from .....frontend.llvm import I64, Builder, Value, apply, read, write
 from .convolution import FLOAT, HEIGHT, REGISTERS, WIDE, panel_bytes, pixel_tile
 from .maps import BYTES
 from .steps import Place
