@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from .frontend.errors import DCFormerError, ImageError
+from .common.errors import DCFormerError, ImageError
 from .runtime.results import Classification, Detection, Detections, Mask, Prediction
 
 if TYPE_CHECKING:
@@ -27,6 +27,6 @@ def load(
 
     A preset is downloaded and converted on first use, then kept in the cache.
     """
-    from .hub.loading import load
+    from .hub.load import load
 
     return load(model, backend=backend, precision=precision)

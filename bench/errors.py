@@ -1,6 +1,6 @@
 """Errors of `bench` and `eval`."""
 
-from ..frontend.errors import DCFormerError
+from ..common.errors import DCFormerError
 
 
 class BadData(DCFormerError):

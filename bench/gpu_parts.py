@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
+from ..frontend.sources import images_under
 from ..hub.store import resolve
 from ..runtime.backend import Backend
-from ..runtime.bundle import Bundle
-from ..runtime.parity import known_answers
+from ..runtime.bundle.folder import Bundle
+from ..runtime.bundle.parity import known_answers
 from ..runtime.selection import BACKENDS, try_backends
-from ..runtime.sources import images_under
 from .gpu.nvjpeg import working_methods
 from .gpu.rgb import RgbSwin
 from .gpu.rows import raced_backends

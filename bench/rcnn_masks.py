@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ..runtime.detector import MAX_DETECTIONS, decode
+from ..runtime.tasks.detect import MAX_DETECTIONS, decode
 
 WIDTH, HEIGHT, SIDE = 4032, 3024, 28
 

@@ -11,14 +11,14 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from ..frontend.errors import DCFormerError
+from ..common.errors import DCFormerError
 from ..runtime.results import Detections
 from ..training.detection.coco import Split, read_split
 from ..training.detection.layouts import find_annotations
 from ..training.detection.scores import average_precision, coco_results
 from .errors import BadData
-from .load import ask
-from .processes import started
+from .race.load import ask
+from .race.processes import started
 
 PASS = 0.5  # AP50, of boxes and of masks
 

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from itertools import cycle
 from pathlib import Path
 
-from ..runtime.host import core_count
-from .classes import images_in
-from .load import Clients
-from .processes import started
-from .workloads import spread
+from ..common.host import core_count
+from .evaluation.classes import images_in
+from .race.load import Clients
+from .race.processes import started
+from .race.workloads import spread
 
 FILES, ROUNDS = 100, 3
 CLIENTS_A_CORE, JOB_FILES_A_CORE = 4, 512

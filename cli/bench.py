@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from .. import load
-from ..frontend.text import printable
+from ..common.text import printable
 from .options import BackendOption, ModelOption, PrecisionOption
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
@@ -45,8 +45,11 @@ def evaluate(
     precision: PrecisionOption = None,
 ) -> None:
     """Measure a classifier's accuracy, or a detector's AP, and list its mistakes. A broken image stops nothing."""
-    from ..bench import classes, evaluation, objects, tables, unseen
     from ..bench.errors import BadData
+    from ..bench.evaluation import classes, unseen
+    from ..bench.evaluation import classification as evaluation
+    from ..bench.evaluation import detection as objects
+    from ..bench.race import tables
     from ..hub.store import resolve
     from ..models.presets import DEFAULT_DETECTOR
     from ..training.detection import layouts
@@ -116,9 +119,9 @@ def bench(
     as_json: JsonOption = False,
 ) -> None:
     """Race DCFormer against its RGB original, or a detector against RGB DETR, on your images. It takes minutes."""
-    from ..bench import rcnn, suite, tables
-    from ..bench.load import Endpoint
-    from ..bench.report import Plan
+    from ..bench.race import rcnn, suite, tables
+    from ..bench.race.load import Endpoint
+    from ..bench.race.report import Plan
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that everything is cleared away
     options = suite.Options(

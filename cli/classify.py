@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from .. import load
+from ..jobs.job import Job
 from ..runtime.results import Classification
-from ..server.scale.job import Job
 from .files import LinesOption, PathsArgument, Printer
 from .jobs import FormatOption, OutOption, RayOption, check_out, run_job
 from .options import BackendOption, ModelOption, PrecisionOption, RayCpusOption, RayGpusOption

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from .. import load
-from ..frontend.errors import ImageError
+from ..common.errors import ImageError
+from ..jobs.job import Job
 from ..runtime.results import Detections
-from ..server.scale.job import Job
 from .files import LinesOption, PathsArgument, Printer
 from .jobs import FormatOption, OutOption, RayOption, check_out, run_job
 from .options import BackendOption, ModelOption, PrecisionOption, RayCpusOption, RayGpusOption

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ..frontend.text import printable
+from ..common.text import printable
 
 
 def doctor(

@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from ..frontend.errors import ImageError
-from ..frontend.text import printable
-from ..runtime.errors import BadOption
+from ..common.errors import BadOption, ImageError
+from ..common.text import printable
 from .export import ArchitectureOption, FitOption, LabelsOption, MeanOption, MultiLabelOption, SizeOption, StdOption
 from .files import PathsArgument, Printer
 
@@ -45,7 +44,7 @@ def explain(
         raise BadOption(f"one picture holds at most {MAX_IMAGES} images; name fewer")
     target = _target(out, files)
 
-    from ..models.checkpoints import Hints
+    from ..models.weights.checkpoints import Hints
     from ..pictures.attention import Explainer, draw_attention
 
     hints = Hints(labels, architecture, size, mean, std, fit=fit, multi_label=multi_label)

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from ..common.text import printable
 from ..frontend.spec import Filter
-from ..frontend.text import printable
 
 Rgb = tuple[float, float, float]
 LabelsOption = Annotated[
@@ -75,7 +75,7 @@ def export(
     ] = None,
 ) -> None:
     """Write a model as a bundle: a folder that serves by itself."""
-    from ..bench.classes import images_in
+    from ..bench.evaluation.classes import images_in
     from ..export.targets import check_targets
     from ..models.presets import PRESETS, weights_of
 
@@ -85,8 +85,8 @@ def export(
     if name in PRESETS:
         weights_of(PRESETS[name])
 
-    from ..export import runs
-    from ..models.checkpoints import Hints
+    from ..export import run as runs
+    from ..models.weights.checkpoints import Hints
 
     logging.getLogger("dcformer").setLevel(logging.INFO)
     hints = Hints(labels, architecture, size, mean, std, fit, crop_pct, interpolation, multi_label, keywords)

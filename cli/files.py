@@ -10,13 +10,12 @@ from typing import Annotated
 
 import typer
 
-from ..frontend.errors import ImageError
-from ..frontend.signatures import NAMES
-from ..frontend.text import printable
-from ..runtime.errors import UnreadableFile
+from ..common.errors import ImageError, UnreadableFile
+from ..common.text import printable
+from ..frontend.formats.signatures import NAMES
+from ..frontend.sources import Skipped, StablePath, images_under
+from ..jobs.rows import row
 from ..runtime.results import Answer
-from ..runtime.sources import Skipped, StablePath, images_under
-from ..server.scale.rows import row
 from .terminal import complain
 
 PathsArgument = Annotated[

@@ -10,9 +10,9 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from ..frontend.text import printable
-from ..server.scale.job import Job
-from ..server.scale.rows import Format
+from ..common.text import printable
+from ..jobs.job import Job
+from ..jobs.rows import Format
 from .files import Printer
 from .terminal import complain
 
@@ -41,8 +41,8 @@ def check_out(out: Path | None, needing: dict[str, object], excluded: dict[str, 
 def run_job(
     job: Job, paths: list[Path], out: Path, kind: Format | None, ray: str | None, cpus: float, gpus: float
 ) -> NoReturn:
-    from ..server.scale.cluster import Share
-    from ..server.scale.folder import run
+    from ..jobs.cluster import Share
+    from ..jobs.run import run
 
     kind = kind or ("parquet" if out.suffix.lower() == ".parquet" else "jsonl")
     printer = Printer(False, lambda _: ())

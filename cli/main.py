@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from ..frontend.errors import DCFormerError
+from ..common.errors import DCFormerError
 from .bench import bench, evaluate
 from .classify import classify
 from .detect import detect

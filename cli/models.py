@@ -43,7 +43,7 @@ def _row(preset: "AnyPreset", options: "Options") -> dict[str, Any]:
     assert preset.cost
     gflops = FROM_SCRATCH.get(preset.name)
     if gflops and isinstance(preset, Preset) and (options.size, options.tau) != (None, None):
-        from ..models.cost import count_cost
+        from ..models.build import count_cost
 
         gflops = count_cost(configure(preset.architecture, options, scratch=True)).gflops
     return {

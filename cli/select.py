@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..frontend.text import printable
+from ..common.text import printable
 from .train import Backbone, BatchSize, Block, Data, Epochs, MicroBatch, Out, Precision, Rate, Resume, Seed, Size, given
 
 KEEP, IMAGES = 24, 1000
@@ -42,12 +42,12 @@ def select(
     if backbone and not backbone.startswith("timm/resnet"):
         raise typer.BadParameter(f"expected --backbone to be a ResNet, such as timm/resnet18, got {backbone!r}")
 
+    from ..training.channels.selection import HEAT, read_heat
     from ..training.files import write_record
-    from ..training.selection import HEAT, read_heat
     from ..training.settings import Settings
 
     if images or not (resume and (out / HEAT).exists()):
-        from ..training.heatmaps import train_and_measure
+        from ..training.channels.heatmaps import train_and_measure
 
         logging.getLogger("dcformer").setLevel(logging.INFO)
         settings = Settings(preset="dcformer-swin-t", recipe="all-channels", **options)

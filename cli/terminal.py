@@ -2,7 +2,7 @@
 
 import sys
 
-from ..frontend.text import printable
+from ..common.text import printable
 
 
 def complain(message: str) -> None:

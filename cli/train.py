@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ..frontend.text import printable
+from ..common.text import printable
 from .terminal import complain
 
 Data = Annotated[Path, typer.Option(metavar="DIR", help="Class folders, alone or under train/ and val/.")]
@@ -85,7 +85,7 @@ def train(
 ) -> None:
     """Train a preset on your own images. One that has weights is fine-tuned."""
     options = given(locals(), "out", "resume")
-    from ..training.selection import read_selection
+    from ..training.channels.selection import read_selection
     from ..training.settings import Settings
 
     if selection:

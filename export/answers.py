@@ -10,7 +10,7 @@ import torch
 
 from ..models.classifier import Classifier
 from ..models.transform import BlockTransform
-from ..runtime.parity import KNOWN_ANSWERS, Example
+from ..runtime.bundle.parity import KNOWN_ANSWERS, Example
 from .parity import SAMPLES
 from .samples import dead_leaves
 

@@ -3,12 +3,12 @@
 import logging
 from pathlib import Path
 
-from ..frontend.checksum import checksum
-from ..runtime.bundle import Bundle
-from ..runtime.cuda.devices import find_gpus, has_gpu
-from ..runtime.engines.libraries import Library
-from ..runtime.engines.store import SOURCES, build_engine, engine_name
-from ..runtime.manifest import Manifest, Pass
+from ..common.files import checksum
+from ..runtime.backends.cuda.devices import find_gpus, has_gpu
+from ..runtime.backends.cuda.tensorrt.libraries import Library
+from ..runtime.backends.cuda.tensorrt.store import SOURCES, build_engine, engine_name
+from ..runtime.bundle.folder import Bundle
+from ..runtime.bundle.manifest import Manifest, Pass
 from ..runtime.selection import open_backend
 
 log = logging.getLogger(__name__)

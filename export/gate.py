@@ -12,19 +12,19 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..frontend.errors import ImageError
-from ..models.original import Original
+from ..common.errors import ImageError
+from ..common.host import core_count
+from ..common.progress import tracked
+from ..frontend.decoding import decode, served
+from ..models.weights.original import Original
 from ..runtime.backend import Backend
-from ..runtime.bundle import Bundle
-from ..runtime.classifier import softmax
-from ..runtime.host import core_count
-from ..runtime.manifest import BFLOAT16, Activation
-from ..runtime.parity import MAX_LOGIT_ERROR, logit_error
-from ..runtime.pictures import decode, served
+from ..runtime.bundle.folder import Bundle
+from ..runtime.bundle.manifest import BFLOAT16, Activation
+from ..runtime.bundle.parity import MAX_LOGIT_ERROR, logit_error
 from ..runtime.selection import try_backends
+from ..runtime.tasks.classify import softmax
+from .classifier.passes import Step
 from .parity import cpu_session
-from .progress import tracked
-from .writer import Step
 
 log = logging.getLogger(__name__)
 AGREEMENT = 0.97

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import openvino as ov
 
-from ..runtime.parity import Example
+from ..runtime.bundle.parity import Example
 from .parity import ExportFailed
 
 

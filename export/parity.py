@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..frontend.errors import DCFormerError
-from ..runtime.host import core_count
-from ..runtime.parity import Example
+from ..common.errors import DCFormerError
+from ..common.host import core_count
+from ..runtime.bundle.parity import Example
 
 if TYPE_CHECKING:
     import onnxruntime as ort

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ..runtime.cuda.devices import find_gpus
-from ..runtime.engines.libraries import LIBRARIES
-from ..runtime.errors import BackendUnavailable, BadOption
+from ..common.errors import BackendUnavailable, BadOption
+from ..runtime.backends.cuda.devices import find_gpus
+from ..runtime.backends.cuda.tensorrt.libraries import LIBRARIES
 
 TARGETS = ("onnx", "openvino", *LIBRARIES)
 

@@ -7,18 +7,18 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from ..models.convert import with_window
+from ..frontend.decoding import served
+from ..frontend.sources import images_under
 from ..models.detr.preset import DetrPreset
 from ..models.presets import TUNING, Preset, find_preset, weights_of
-from ..models.pretrained import pretrained
-from ..runtime.pictures import served
-from ..runtime.sources import images_under
-from .calibration import squares, with_ranges
-from .detr import pretrained_detr
-from .levels import measure_maps
-from .presets import preset_steps
-from .refit import STEPS, refit
-from .tuning import Tuning
+from ..models.weights.convert import with_window
+from ..models.weights.pretrained import pretrained
+from .classifier.calibration import squares, with_ranges
+from .classifier.presets import preset_steps
+from .classifier.refit import STEPS, refit
+from .classifier.tuning import Tuning
+from .detection.detr import pretrained_detr
+from .detection.levels import measure_maps
 
 
 def _refit(preset: Preset, files: Sequence[Path], steps: int) -> dict[str, np.ndarray]:

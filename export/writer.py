@@ -1,85 +1,64 @@
-"""A classifier's passes to a bundle."""
+"""Fills a bundle's folder, for any task, and keeps no graph that fails its comparison with torch."""
 
-import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 
-from ..models.classifier import Classifier
-from ..models.transform import BlockTransform
-from ..runtime.manifest import GATED, Activation, Graph, Outcome, Pass
-from ..runtime.parity import Example
-from .answers import Sample
-from .folder import BundleFolder
-from .graphs import coefficients_graph, pixels_graph, port
-from .int8 import Ranges, quantize
-from .network import write_network
+from ..common.files import checksum
+from ..runtime.backends.cuda.tensorrt.libraries import LIBRARIES
+from ..runtime.bundle.folder import MANIFEST
+from ..runtime.bundle.graphs import to_float16
+from ..runtime.bundle.manifest import Graph, Manifest
+from ..runtime.bundle.parity import Example
+from .answers import write_answers
+from .engines import add_engines
+from .parity import check_onnx
 
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Step:
-    """One pass of a classifier. The last is the full model, and its graph is named `coefficients`."""
-
-    graph: str
-    model: Classifier
-    confidence: float = 0
-    ranges: Ranges | None = None  # without them, no INT8 file is written
-    traced: onnx.ModelProto | None = None
-
-    def with_graph(self) -> "Step":
-        """Tracing takes most of an export's time, so it is done once."""
-        return replace(self, traced=self.traced or coefficients_graph(self.model))
+HALVES = {  # what a file becomes once its float32 parts are float16, and the precision that it is then held to
+    "float32": ("float16", "float16"),
+    "int8": ("int8-float16", "int8"),
+}
 
 
-def write_bundle(
-    folder: Path,
-    steps: Sequence[Step],
-    labels: Sequence[str],
-    weights: str,
-    targets: Sequence[str] = (),
-    gate: Mapping[str, Outcome] | None = None,
-    pixels: bool = True,
-    activation: Activation = "softmax",
-) -> None:
-    """Leave `gate` out for a trial, or where the tests hold these weights to it."""
-    out = BundleFolder(folder, targets)
+class BundleFolder:
+    def __init__(self, path: Path, targets: Sequence[str] = ()) -> None:
+        """With no `targets`, only the files that serving reads: GPU backends derive their float16 graphs themselves."""
+        self.path = path
+        self.targets = targets
+        self.graphs: dict[str, Graph] = {}
+        self.parity: dict[str, float] = {}
+        self.answers: dict[str, Example] = {}
 
-    def keep(
-        name: str, step: Step, versions: dict[str, onnx.ModelProto], inputs: np.ndarray, logits: np.ndarray
-    ) -> None:
-        ports = versions["float32"].graph
-        out.answers[name] = Example({ports.input[0].name: inputs}, {"logits": logits})
-        out.graphs[name] = Graph(
-            inputs=tuple(map(port, ports.input)),
-            outputs=tuple(map(port, ports.output)),
-            spec=step.model.spec,
-            files=out.keep(name, versions, out.answers[name]),
-        )
+    def keep(self, name: str, versions: Mapping[str, onnx.ModelProto], example: Example) -> dict[str, str]:
+        """Write a graph in each of its precisions, and in the targets' forms. Gives `Graph.files`."""
+        files = {}
+        for precision, model in versions.items():
+            path = self.path / (f"{name}.onnx" if precision == "float32" else f"{name}.{precision}.onnx")
+            onnx.save(model, path)
+            files[precision], self.parity[path.name] = path.name, check_onnx(path, example, precision)
+            if "openvino" in self.targets:
+                from .openvino import write_ir
 
-    for step in steps:
-        if step.traced is None:
-            log.info("exporting the graph %s, and checking it against torch", step.graph)
-        sample = Sample.of(step.model)
-        source = step.traced or coefficients_graph(step.model)
-        versions = {"float32": source}
-        if step.ranges is not None:
-            versions["int8"] = quantize(source, step.ranges)
-        keep(step.graph, step, versions, sample.coefficients, sample.logits)
-        if pixels and step is steps[-1]:
-            entry = pixels_graph(BlockTransform(step.model.spec), source)
-            keep("pixels", step, {"float32": entry}, sample.pixels, sample.logits)
+                self.parity.update([write_ir(path, example, precision)])
+            if set(self.targets) - {"openvino"}:
+                half, tolerance = HALVES[precision]
+                onnx.save(to_float16(model), path := self.path / f"{name}.{half}.onnx")
+                fed = {key: x.astype(np.float16) if x.dtype == np.float32 else x for key, x in example.inputs.items()}
+                files[half], self.parity[path.name] = (
+                    path.name,
+                    check_onnx(path, Example(fed, example.outputs), tolerance),
+                )
+        return files
 
-    out.finish(
-        task="classify",
-        weights=weights,
-        passes=tuple(Pass(graph=step.graph, confidence=step.confidence) for step in steps),
-        activation=activation,
-        network=write_network({step.graph: step.model for step in steps}, folder),
-        labels=tuple(labels),
-        gate=gate or dict.fromkeys(GATED, "passed"),
-    )
+    def finish(self, **fields: Any) -> None:
+        """Write the manifest, with these of its fields, and the engines that the targets ask for."""
+        write_answers(self.path, self.answers)
+        checksums = {path.name: checksum(path) for path in sorted(self.path.iterdir())}
+        manifest = Manifest(graphs=self.graphs, parity=self.parity, checksums=checksums, **fields)
+        for library in LIBRARIES.values():
+            if library.name in self.targets:
+                manifest = add_engines(self.path, manifest, library)
+        (self.path / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")

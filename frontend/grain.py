@@ -8,8 +8,8 @@ import functools
 
 import numpy as np
 
+from ..common.jit import routine
 from .dct import block_matrix
-from .jit import routine
 from .spec import Scale
 
 _AMPLITUDE = 0.7  # of one level; over a half, as a decoder and a resize each round

@@ -11,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from . import formats, jpeg
-from .band import Band
-from .errors import CorruptImage, EmptyImage, ImageTooLarge
+from ..common.errors import CorruptImage, EmptyImage, ImageTooLarge
+from .formats import pillow as formats
+from .formats.signatures import identify
 from .geometry import find_crop, is_transposed
+from .jpeg import reader as jpeg
+from .jpeg.band import Band
+from .jpeg.markers import Segments
+from .jpeg.resampler import resample_band
 from .limits import MAX_BYTES, check_pixels
-from .markers import Segments
 from .pixels import LONGEST_EXACT, Pixels, read_pixels, resample_pixels, take_pixels
-from .resampler import resample_band
-from .signatures import identify
 from .spec import InputSpec, Scale, low_square
 
 Encoded = bytes | bytearray | memoryview

@@ -1,6 +1,6 @@
 """How much one image may ask for. Anything past these is refused before it is decoded."""
 
-from .errors import ImageTooLarge
+from ..common.errors import ImageTooLarge
 
 MAX_BYTES = 32 * 2**20
 MAX_PIXELS = 256_000_000

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from ..common.jit import kernel
 from .dct import LEVEL_SHIFT, block_matrix
-from .formats import Outline, open_image, translated_errors
+from .formats.pillow import Outline, open_image, translated_errors
+from .formats.rgb import to_rgb
 from .geometry import Crop, Span, find_crop, resized_side
-from .intrinsics import TILE_COLUMNS, TILE_ROWS, multiply_tile
-from .jit import kernel
-from .rgb import to_rgb
+from .jpeg.intrinsics import TILE_COLUMNS, TILE_ROWS, multiply_tile
 from .spec import InputSpec, Scale
 
 _OVERSAMPLING = 4  # a quick box reduction to this many pixels an output sample hardly changes the resize

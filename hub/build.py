@@ -6,11 +6,11 @@ from pathlib import Path
 
 import huggingface_hub.utils.logging
 
-from .child import run_as_child
+from ..common.child import run_as_child
 
 
 def main(name: str, folder: str) -> None:
-    from ..export.runs import export
+    from ..export.run import export
     from ..export.staging import FolderInUse
 
     with contextlib.suppress(FolderInUse):  # another first start got there first

@@ -6,11 +6,11 @@ import os
 import sys
 from pathlib import Path
 
-from ..frontend.cache import cache_folder
+from ..common.child import Child
+from ..common.files import cache_folder
 from ..models.presets import DEFAULT, PRESETS, TUNING, AnyPreset, find_preset, weights_of
-from ..runtime.bundle import Bundle
-from ..runtime.manifest import FORMAT_VERSION
-from .child import Child
+from ..runtime.bundle.folder import Bundle
+from ..runtime.bundle.manifest import FORMAT_VERSION
 
 log = logging.getLogger(__name__)
 RECIPE = 3  # raise it when export starts to write something that cached presets should have too
@@ -39,4 +39,4 @@ def resolve(model: str | os.PathLike[str] | None = None) -> Bundle:
 def _build(preset: AnyPreset, folder: Path) -> None:
     log.warning("building %s into %s; this happens once, and takes about a minute", preset.name, folder.parent)
     report = None if sys.stderr.isatty() else lambda line: log.warning("%s", line)  # a terminal gets progress bars
-    Child("build", preset.name, str(folder), report=report).wait(f"building {preset.name}")
+    Child("dcformer.hub.build", preset.name, str(folder), report=report).wait(f"building {preset.name}")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
-from ..frontend.errors import DCFormerError
+from ..common.errors import DCFormerError
 from ..frontend.spec import InputSpec
 
 Compression = Literal["zigzag", "square", "average", "attention"]

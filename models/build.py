@@ -2,17 +2,19 @@
 
 from typing import Any
 
+import torch
 from timm.layers.weight_init import trunc_normal_
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from ..frontend.spec import InputSpec, Scale, low_square
 from .architecture import PATCH, Architecture, Front, TimmShape
-from .baseline import TimmClassifier, timm_config
+from .backbones.timm import TimmClassifier, timm_config
 from .classifier import Classifier
 from .dcformer import DCFormer
 from .options import TIMM
 from .presets import Preset, UnknownModel, find_preset
-from .sources import Pretrained
+from .weights.sources import Cost, Pretrained
 
 
 def build(architecture: Architecture, classes: int, drop_path: float = 0) -> Classifier:
@@ -54,3 +56,14 @@ def classifier_preset(name: str) -> Preset:
     if not isinstance(preset := find_preset(name), Preset):
         raise UnknownModel(f"expected a classifier, got the detector {name}")
     return preset
+
+
+CLASSES = 1000
+
+
+def count_cost(architecture: Architecture) -> Cost:
+    with torch.device("meta"), torch.no_grad(), FlopCounterMode(display=False) as counter:
+        model = build(architecture, CLASSES).eval()
+        model(torch.zeros(1, *architecture.spec.shape))
+    parameters = sum(each.numel() for each in model.parameters())
+    return Cost(round(parameters / 1e6, 1), round(counter.get_total_flops() / 2e9, 2))

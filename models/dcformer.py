@@ -8,14 +8,14 @@ from torch import Tensor, nn
 
 from ..frontend.spec import InputSpec
 from .architecture import Architecture, Front, Transformer
-from .backbone import Backbone
+from .backbones.base import Backbone
+from .backbones.focal import Focal
+from .backbones.nat import Nat
+from .backbones.swin import Swin
+from .backbones.vit import Vit
 from .classifier import Classifier
-from .focal import Focal
 from .fronts import patchify, unpatchify
-from .nat import Nat
-from .swin import Swin
 from .transform import BlockTransform as BlockTransform
-from .vit import Vit
 
 _BACKBONES: dict[str, Callable[[Any, int, int, float], Backbone]] = {
     "swin": Swin,

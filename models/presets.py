@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from ..frontend.errors import DCFormerError
+from ..common.errors import DCFormerError
 from ..frontend.spec import Channel, InputSpec, Scale, low_square, zigzag
 from .architecture import BACKBONES, Architecture, Front, Shape
 from .architecture import SwinShape as SwinShape
 from .detr.preset import DETR_R50, DetrPreset
 from .options import Options, configure
 from .rcnn.presets import RCNNS, RcnnPreset
-from .sources import SWIN_B_WEIGHTS, SWIN_S_WEIGHTS, SWIN_T_WEIGHTS, VIT_B_WEIGHTS, Cost, Pretrained
+from .weights.sources import SWIN_B_WEIGHTS, SWIN_S_WEIGHTS, SWIN_T_WEIGHTS, VIT_B_WEIGHTS, Cost, Pretrained
 
 TUNING = Path(__file__).with_name("tuning")
 

@@ -17,11 +17,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .architecture import BadArchitecture
+from .backbones.pyramid import Pyramid
+from .backbones.swin import Block, Merge, Swin
+from .backbones.vit import Vit
 from .classifier import Classifier
 from .dcformer import DCFormer
-from .pyramid import Pyramid
-from .swin import Block, Merge, Swin
-from .vit import Vit
 
 
 def check_attends(model: Classifier) -> DCFormer:

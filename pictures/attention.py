@@ -12,13 +12,13 @@ from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor
 
+from ..frontend.decoding import decode, served
 from ..frontend.geometry import find_crop
 from ..frontend.spec import InputSpec
-from ..models.checkpoints import Hints
-from ..models.opening import Opened, open_classifier, rgb_crop
 from ..models.rollout import check_attends, rollout
 from ..models.transform import to_coefficients
-from ..runtime.pictures import decode, served
+from ..models.weights.checkpoints import Hints
+from ..models.weights.load import Opened, open_classifier, rgb_crop
 
 RGB_SWIN = "dcformer-swin-t"  # on the DCT of the very pixels that timm crops, it is timm's Swin-T to rounding
 RGB_TITLE = "RGB Swin-T"

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from ..training.selection import Heat
+from ..training.channels.selection import Heat
 from .chart import COLOURS, LEAD
 
 PLANES = ("Y", "Cb", "Cr")

@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..bench.report import Race, Report, Row
+from ..bench.race.report import Race, Report, Row
 from .text import plain
 
 COLOURS = {"reference": "#b9bec6", "rival": "#7d8590", "twin": "#e0a23c", "ours": "#8db8ea"}

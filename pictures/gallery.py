@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
-from ..runtime.pictures import decode
+from ..frontend.decoding import decode
 from ..runtime.results import Detections
 from .boxes import draw_objects
 

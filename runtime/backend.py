@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 
-from .bundle import Bundle
-from .errors import BackendUnavailable
+from ..common.errors import BackendUnavailable
+from .bundle.folder import Bundle
 from .results import BackendInfo
 
 Arrays = Mapping[str, np.ndarray]
@@ -52,3 +53,19 @@ def pick_precision(asked: str | None, offered: Mapping[str, bool]) -> str:
     if asked is None or asked not in usable:
         raise BackendUnavailable(f"expected a precision that works here ({', '.join(usable) or 'none'}), got {asked}")
     return asked
+
+
+class Device(Protocol):
+    info: BackendInfo
+    depth: int  # how many images should wait here, beyond one for each core, to keep the device busy
+
+    @property
+    def failure(self) -> str | None:
+        """Why it can answer no more."""
+        ...
+
+    def submit(self, graph: str, inputs: Arrays, threads: int = 1) -> Arrays:
+        """Run one image and wait for it. Neither side has a batch axis. Raises `BackendFailed`."""
+        ...
+
+    def close(self) -> None: ...

@@ -5,11 +5,11 @@ import os
 import shutil
 from dataclasses import dataclass
 
+from ..common.errors import BackendUnavailable
+from ..common.host import cpu_features, cpu_name
+from .backends.cuda.devices import cuda_version, find_gpus, has_gpu
 from .backends.numba import isa
-from .bundle import Bundle
-from .cuda.devices import cuda_version, find_gpus, has_gpu
-from .errors import BackendUnavailable
-from .host import cpu_features, cpu_name
+from .bundle.folder import Bundle
 from .results import BackendInfo
 from .selection import BACKENDS, try_backends
 

@@ -8,19 +8,18 @@ from typing import Any, Self, cast, overload
 
 from PIL import Image
 
+from ..common.errors import BackendFailed, ImageError, WrongTask
+from ..common.host import release_memory
 from ..frontend import image as coefficients
-from ..frontend.errors import ImageError
 from ..frontend.image import Header
+from ..frontend.inputs import is_one_image, taken
+from ..frontend.sources import Source, encoded
 from ..frontend.spec import InputSpec
-from .bundle import Bundle
-from .device import Device
-from .errors import BackendFailed, WrongTask
-from .host import release_memory
-from .inputs import is_one_image, taken
+from .backend import Device
+from .bundle.folder import Bundle
 from .results import Classification, Detections, ModelInfo
-from .sources import Source, encoded
-from .view import View
-from .workers import Workers
+from .scheduling.workers import Workers
+from .tasks.view import View
 
 MAX_AHEAD_BYTES = 256 << 20  # of files that have been taken from an iterator, and wait for their turn
 

@@ -7,14 +7,14 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
+from ..common.errors import BackendUnavailable, BadBundle, BadOption
 from .backend import Backend
+from .backends.cuda.devices import find_gpus, has_gpu
+from .backends.cuda.tensorrt.libraries import LIBRARIES, TENSORRT, TENSORRT_RTX
+from .backends.cuda.tensorrt.store import SOURCES, needs_build
 from .backends.numba import isa
-from .bundle import Bundle
-from .cuda.devices import find_gpus, has_gpu
-from .engines.libraries import LIBRARIES, TENSORRT, TENSORRT_RTX
-from .engines.store import SOURCES, needs_build
-from .errors import BackendUnavailable, BadBundle, BadOption
-from .parity import MAX_LOGIT_ERROR, known_logit_error
+from .bundle.folder import Bundle
+from .bundle.parity import MAX_LOGIT_ERROR, known_logit_error
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +31,12 @@ class Candidate:
 
 
 BACKENDS = {  # in the order that `auto` tries them; docs/gpu.md says why
-    "tensorrt": Candidate("tensorrt", "TensorRtBackend", "gpu", tuple(TENSORRT.builds.values())),
-    "tensorrt-rtx": Candidate("tensorrt", "TensorRtRtxBackend", "gpu", tuple(TENSORRT_RTX.builds.values())),
-    "torch": Candidate("torch", "TorchBackend", "gpu", ("triton",)),
-    "onnxruntime-cuda": Candidate("onnxruntime_cuda", "OnnxRuntimeCudaBackend", "gpu", ("onnxruntime-gpu",)),
+    "tensorrt": Candidate("cuda.tensorrt.backend", "TensorRtBackend", "gpu", tuple(TENSORRT.builds.values())),
+    "tensorrt-rtx": Candidate(
+        "cuda.tensorrt.backend", "TensorRtRtxBackend", "gpu", tuple(TENSORRT_RTX.builds.values())
+    ),
+    "torch": Candidate("cuda.triton.backend", "TorchBackend", "gpu", ("triton",)),
+    "onnxruntime-cuda": Candidate("cuda.onnxruntime", "OnnxRuntimeCudaBackend", "gpu", ("onnxruntime-gpu",)),
     "numba": Candidate("numba.backend", "NumbaBackend", "cpu", ("numba",)),
     "openvino": Candidate("openvino", "OpenVinoBackend", "cpu", ("openvino",)),
     "onnxruntime": Candidate("onnxruntime", "OnnxRuntimeBackend", "cpu", ("onnxruntime",)),
@@ -125,7 +127,7 @@ def _open(candidate: Candidate, bundle: Bundle, precision: str | None) -> Backen
         find_gpus()  # before the import, which takes seconds
     factory = candidate.load()
     if bundle.manifest.trunks:
-        from .staged import StagedBackend
+        from .backends.two_stage import StagedBackend
 
         factory = partial(StagedBackend, factory=factory, on_gpu=candidate.kind == "gpu")
     backend: Backend = factory(bundle, precision)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from types import MappingProxyType
 
-from ..frontend.errors import DCFormerError
+from ..common.errors import DCFormerError
 
 
 class CannotServe(DCFormerError):

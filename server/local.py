@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable, Iterator
 
 from ..runtime.backend import Backend
-from ..runtime.batcher import Batcher
-from .app import App
-from .keeper import Keeper, open_backends
-from .memory import wait_until_freed
-from .metrics import Metrics
-from .registry import Registry
+from ..runtime.scheduling.batcher import Batcher
+from .core.loader import Keeper, open_backends
+from .core.memory import wait_until_freed
+from .core.metrics import Metrics
+from .core.registry import Registry
+from .http.app import App
 from .settings import Settings
 
 

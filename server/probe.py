@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 
-from ..runtime.errors import BackendFailed
+from ..common.errors import BackendFailed
 from .settings import Settings
 
 

@@ -8,17 +8,17 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
+from ..common.host import core_count
 from ..runtime.backend import Backend
-from ..runtime.host import core_count
 from ..runtime.selection import BACKENDS
-from .access import check_exposure
-from .app import App
+from .core.loader import open_backends
+from .core.registry import Registry
 from .errors import CannotServe
-from .keeper import open_backends
+from .http.app import App
+from .http.guard import check_exposure
 from .local import local_app
 from .logs import start_logging
-from .process import BACKLOG, EXIT_SECONDS, IDLE_SECONDS, Server, end_within, settle
-from .registry import Registry
+from .processes.process import BACKLOG, EXIT_SECONDS, IDLE_SECONDS, Server, end_within, settle
 from .settings import Settings
 
 log = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ def _default_processes(backends: Sequence[Backend]) -> int:
 
 @contextlib.contextmanager
 def _many_processes(settings: Settings, backends: list[Backend], processes: int) -> Iterator[Run]:
-    from .supervisor import Supervisor  # it needs Linux
+    from .processes.supervisor import Supervisor  # it needs Linux
 
     with contextlib.closing(Supervisor(settings, processes)) as supervisor:
         settle()

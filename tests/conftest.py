@@ -41,10 +41,10 @@ def tiny_bundle(tmp_path_factory):
     from tiny import LABELS, tiny_model
 
     from dcformer.export.answers import Sample
-    from dcformer.export.graphs import coefficients_graph
+    from dcformer.export.classifier.passes import Step, write_bundle
     from dcformer.export.int8 import measure_ranges
-    from dcformer.export.writer import Step, write_bundle
-    from dcformer.models.convert import with_window
+    from dcformer.export.onnx import coefficients_graph
+    from dcformer.models.weights.convert import with_window
 
     def step(name, model, confidence=0.0):
         samples = Sample.of(model).coefficients
@@ -114,7 +114,7 @@ def rcnn_run(tmp_path_factory):
     from shapes import learn_shapes, write_shapes
 
     from dcformer.bench.rcnn_overfit import first_images
-    from dcformer.export.runs import export
+    from dcformer.export.run import export
 
     data, run, bundle = (tmp_path_factory.mktemp("rcnn") / name for name in ("data", "run", "shapes"))
     first_images(write_shapes(tmp_path_factory.mktemp("shapes")), 2, data)

@@ -9,13 +9,13 @@ from lessons import small, write_classes
 from service import jpeg, serving
 from shapes import reduced, write_shapes
 
-from dcformer.export.runs import export
+from dcformer.export.run import export
+from dcformer.frontend.decoding import served
 from dcformer.models.build import build
 from dcformer.models.presets import DEFAULT_DETECTOR, PRESETS
 from dcformer.models.rcnn.model import Rcnn
-from dcformer.models.trained import Trained
-from dcformer.runtime.bundle import Bundle
-from dcformer.runtime.pictures import served
+from dcformer.models.weights.trained import Trained
+from dcformer.runtime.bundle.folder import Bundle
 from dcformer.training.batches import seed_all
 from dcformer.training.detection.recipes import RECIPES
 from dcformer.training.tasks import train

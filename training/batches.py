@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from .distributed import World
 from .errors import BadRun
 from .task import Task
-from .world import World
 
 
 def seed_all(*key: int) -> None:

@@ -1,6 +1,6 @@
 """Errors about a training run."""
 
-from ..frontend.errors import DCFormerError
+from ..common.errors import DCFormerError
 
 
 class BadData(DCFormerError):

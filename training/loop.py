@@ -15,12 +15,12 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.tensorboard import SummaryWriter
 
 from .batches import Batches, seed_all
+from .distributed import World
 from .errors import BadRun, Diverged
 from .progress import progress_bar
 from .run import CURVES, load_checkpoint, save_checkpoint
 from .settings import Settings
 from .task import Task
-from .world import World
 
 log = logging.getLogger(__name__)
 

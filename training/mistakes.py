@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from ..frontend.text import stored_path
+from ..common.text import stored_path
 
 LISTED = 20  # in a terminal; the JSON has them all
 

@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from .world import World
+from .distributed import World
 
 
 def progress_bar(world: World) -> Progress:

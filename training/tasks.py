@@ -11,13 +11,13 @@ from pathlib import Path
 from ..models.presets import PRESETS
 from ..models.rcnn.presets import RcnnPreset
 from .batches import seed_all
+from .distributed import World, find_world, joined
 from .errors import BadRun
 from .files import RECORD
 from .loop import Loop
 from .run import CACHE, claimed
 from .settings import Precision, Settings
 from .task import Task
-from .world import World, find_world, joined
 
 
 def open_task(settings: Settings, folder: Path, world: World) -> Task:
@@ -25,7 +25,7 @@ def open_task(settings: Settings, folder: Path, world: World) -> Task:
         from .detection.task import Detection
 
         return Detection(settings, folder, world)
-    from .classification import Classification
+    from .classification.task import Classification
 
     return Classification(settings, folder, world)
 

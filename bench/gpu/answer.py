@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ...frontend.errors import CorruptImage
-from ...runtime.classifier import Stopwatch, best_classes, softmax
+from ...common.errors import CorruptImage
 from ...runtime.results import Classification, Prediction
+from ...runtime.tasks.classify import Stopwatch, best_classes, softmax
 
 
 def answer(logits: np.ndarray, watch: Stopwatch) -> Classification:

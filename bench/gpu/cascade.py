@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from ...runtime.classifier import softmax
-from ...runtime.cuda.buckets import bucket_of
-from ...runtime.cuda.lane import Buffer, Lane, Work
-from ...runtime.fused.launch import launch_on, on_gpu
+from ...runtime.backends.cuda.batch_sizes import bucket_of
+from ...runtime.backends.cuda.lane import Buffer, Lane, Work
+from ...runtime.backends.cuda.triton.launch import launch_on, on_gpu
+from ...runtime.tasks.classify import softmax
 
 
 @dataclass(frozen=True)

@@ -11,22 +11,22 @@ import timm
 import torch
 from safetensors.torch import load_file, save_file
 
+from ...common.errors import DCFormerError
+from ...common.files import checksum
 from ...export.answers import Sample, write_answers
-from ...export.network import write_network
-from ...export.refit import refitted
-from ...export.tuning import Tuning
-from ...frontend.checksum import checksum
-from ...frontend.errors import DCFormerError
+from ...export.classifier.network import write_network
+from ...export.classifier.refit import refitted
+from ...export.classifier.tuning import Tuning
 from ...models.build import classifier_preset
-from ...models.convert import from_timm, with_window
 from ...models.presets import DEFAULT, TUNING, weights_of
-from ...runtime.bundle import MANIFEST, Bundle
-from ...runtime.manifest import Graph, Manifest, Pass, Tensor
-from ...runtime.parity import Example, known_answers, relative_error
+from ...models.weights.convert import from_timm, with_window
+from ...runtime.bundle.folder import MANIFEST, Bundle
+from ...runtime.bundle.manifest import Graph, Manifest, Pass, Tensor
+from ...runtime.bundle.parity import Example, known_answers, relative_error
 from ...runtime.selection import check_backend, open_backend
-from .. import suite, tables
-from ..report import Plan
-from ..weights import SWIN_T
+from ..baselines.weights import SWIN_T
+from ..race import suite, tables
+from ..race.report import Plan
 
 SEEDED = (
     "The weights are seeded, so the answers mean nothing, and every image takes both passes. "

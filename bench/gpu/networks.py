@@ -10,15 +10,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ...frontend.cache import cache_folder
-from ...frontend.checksum import checksum
+from ...common.files import cache_folder, checksum
 from ...frontend.dct import block_matrix
 from ...frontend.spec import InputSpec
-from ...runtime.backends.torch import fold_networks, plan_buckets
-from ...runtime.bundle import Bundle
-from ...runtime.cuda.backend import Ports
-from ...runtime.cuda.devices import find_gpus
-from ...runtime.cuda.lane import Lane, Work
+from ...runtime.backends.cuda.backend import Ports
+from ...runtime.backends.cuda.devices import find_gpus
+from ...runtime.backends.cuda.lane import Lane, Work
+from ...runtime.backends.cuda.triton.backend import fold_networks, plan_buckets
+from ...runtime.bundle.folder import Bundle
 from ...runtime.network.blocks import Layer, Transformer
 from ...runtime.network.classifiers import load_classifiers
 from ...runtime.selection import BACKENDS
@@ -54,7 +53,7 @@ def rgb_bundle(bundle: Bundle, graphs: Sequence[str]) -> Bundle:
     """These graphs' ONNX files with their stems unfolded, kept in the cache so that their engines are built once."""
     import onnx
 
-    from ...runtime.engines.store import write_whole
+    from ...runtime.backends.cuda.tensorrt.store import write_whole
 
     manifest, files = bundle.manifest, dict[str, Path]()
     for name in graphs:

@@ -13,8 +13,8 @@ import torch
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
 from ...export.samples import dead_leaves
-from ...runtime.cuda.devices import cuda_version, find_gpus
-from ...runtime.cuda.lane import CudaError, Lane
+from ...runtime.backends.cuda.devices import cuda_version, find_gpus
+from ...runtime.backends.cuda.lane import CudaError, Lane
 from ..errors import BenchFailed
 
 ON_ENGINES = ("scaled", "hardware")  # the GPU's JPEG engines, with and without scaling down

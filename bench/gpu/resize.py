@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ...frontend.spec import InputSpec
-from ...runtime.fused.launch import Launch
+from ...runtime.backends.cuda.triton.launch import Launch
 from .nvjpeg import Picture
 
 FIELDS = tl.constexpr(10)

@@ -8,19 +8,19 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
+from ...common.host import core_count
 from ...frontend.spec import InputSpec
 from ...runtime.backend import Arrays, Backend, Batch
-from ...runtime.batcher import Batcher
-from ...runtime.bundle import Bundle
-from ...runtime.classifier import Stopwatch
-from ...runtime.cuda.backend import Ports
-from ...runtime.cuda.buckets import BUCKETS
-from ...runtime.cuda.devices import describe, find_gpus
-from ...runtime.cuda.lane import Lane
-from ...runtime.fused.launch import Launch, on_gpu
-from ...runtime.host import core_count
-from ...runtime.manifest import Manifest, Pass
+from ...runtime.backends.cuda.backend import Ports
+from ...runtime.backends.cuda.batch_sizes import BUCKETS
+from ...runtime.backends.cuda.devices import describe, find_gpus
+from ...runtime.backends.cuda.lane import Lane
+from ...runtime.backends.cuda.triton.launch import Launch, on_gpu
+from ...runtime.bundle.folder import Bundle
+from ...runtime.bundle.manifest import Manifest, Pass
 from ...runtime.results import BackendInfo, Classification
+from ...runtime.scheduling.batcher import Batcher
+from ...runtime.tasks.classify import Stopwatch
 from .answer import answer
 from .cascade import Cascade, Stage
 from .networks import Networks, open_networks, patch_shape

@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ...common.errors import BackendUnavailable
 from ...hub.store import resolve
-from ...runtime.backends.torch import OLDEST
-from ...runtime.bundle import Bundle
-from ...runtime.cuda.devices import find_gpus
-from ...runtime.engines.libraries import TENSORRT
-from ...runtime.errors import BackendUnavailable
-from ..contender import Contender, Role
-from ..contenders import ours
+from ...runtime.backends.cuda.devices import find_gpus
+from ...runtime.backends.cuda.tensorrt.libraries import TENSORRT
+from ...runtime.backends.cuda.triton.backend import OLDEST
+from ...runtime.bundle.folder import Bundle
+from ..race.contender import Contender, Role
+from ..race.contenders import ours
 from .nvjpeg import working_methods
 from .rgb import RgbModel
 from .usual import ReferenceSwin, UsualSwin

@@ -14,11 +14,11 @@ import uvicorn
 import uvloop
 from fastapi import FastAPI, Request, Response
 
-from ...frontend.errors import ImageError
+from ...common.errors import ImageError
+from ...common.host import core_count
 from ...frontend.limits import MAX_BYTES
 from ...hub.store import resolve
-from ...runtime.classifier import Stopwatch
-from ...runtime.host import core_count
+from ...runtime.tasks.classify import Stopwatch
 from .answer import answer
 
 if TYPE_CHECKING:

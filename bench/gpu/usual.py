@@ -10,18 +10,18 @@ import torch
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
-from ...frontend.errors import CorruptImage
+from ...common.errors import CorruptImage
 from ...models.build import classifier_preset
 from ...models.presets import DEFAULT
-from ...models.pretrained import download
-from ...models.sources import SWIN_T_WEIGHTS
-from ...runtime.classifier import Stopwatch
-from ...runtime.cuda.devices import find_gpus
-from ...runtime.cuda.lane import Lane
+from ...models.weights.pretrained import download
+from ...models.weights.sources import SWIN_T_WEIGHTS
+from ...runtime.backends.cuda.devices import find_gpus
+from ...runtime.backends.cuda.lane import Lane
 from ...runtime.results import Classification
-from .. import pixels
-from ..plain import serve_plain
-from ..weights import SWIN_T
+from ...runtime.tasks.classify import Stopwatch
+from ..baselines import pixels
+from ..baselines.plain import serve_plain
+from ..baselines.weights import SWIN_T
 from .answer import answer
 from .nvjpeg import Decoder, Undecodable
 

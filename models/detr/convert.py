@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...frontend.spec import InputSpec
-from ..convert import fold_stem
+from ..weights.convert import fold_stem
 from .model import Detr
 from .preset import DetrShape
 

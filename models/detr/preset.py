@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ...frontend.spec import InputSpec, Scale, low_square
-from ..sources import Cost, Pretrained
+from ..weights.sources import Cost, Pretrained
 
 
 @dataclass(frozen=True)

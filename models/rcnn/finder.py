@@ -6,10 +6,10 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from .atlas import Atlas
 from .boxes import best, clipped, has_area, suppress
 from .design import Heads
 from .proposals import LEVELS, Proposer
+from .roi_align import Atlas
 from .stages import BOX_SIDE, MASK_SIDE, Stage, of_class
 
 DETECTIONS = 100

@@ -10,7 +10,7 @@ from torchvision.ops.feature_pyramid_network import FeaturePyramidNetwork, LastL
 
 from ..build import build
 from ..dcformer import DCFormer
-from ..trained import BadCheckpoint, Trained
+from ..weights.trained import BadCheckpoint, Trained
 from .design import Design
 from .finder import Finder
 from .proposals import Voter

@@ -5,7 +5,7 @@ from typing import Literal
 
 from ...frontend.spec import InputSpec, Scale, low_square
 from ..architecture import BACKBONES, Architecture, Front
-from ..sources import SWIN_B_WEIGHTS, SWIN_S_WEIGHTS, SWIN_T_WEIGHTS, Cost
+from ..weights.sources import SWIN_B_WEIGHTS, SWIN_S_WEIGHTS, SWIN_T_WEIGHTS, Cost
 from .design import Design, Heads
 
 STARTS = {"swin-t": SWIN_T_WEIGHTS, "swin-s": SWIN_S_WEIGHTS, "swin-b": SWIN_B_WEIGHTS}  # converted for a backbone

@@ -3,9 +3,9 @@
 import numpy as np
 import onnxruntime as ort
 
+from ...common.host import core_count, cpu_name, has_vnni
 from ..backend import Arrays, Backend, Batch, pick_precision
-from ..bundle import Bundle
-from ..host import core_count, cpu_name, has_vnni
+from ..bundle.folder import Bundle
 from ..results import BackendInfo
 
 

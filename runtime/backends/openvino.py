@@ -6,10 +6,10 @@ import queue
 import numpy as np
 import openvino as ov
 
+from ...common.host import core_count, cpu_features, cpu_name, has_vnni, release_memory
 from ..backend import Arrays, Backend, Batch, pick_precision
-from ..bundle import Bundle
-from ..host import core_count, cpu_features, cpu_name, has_vnni, release_memory
-from ..manifest import BFLOAT16
+from ..bundle.folder import Bundle
+from ..bundle.manifest import BFLOAT16
 from ..results import BackendInfo
 from .openvino_weights import MappedWeights
 

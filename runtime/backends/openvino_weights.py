@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 import openvino as ov
 
-from ...frontend.cache import cache_folder
+from ...common.files import cache_folder
 
 log = logging.getLogger(__name__)
 ALIGNMENT = 64  # bytes

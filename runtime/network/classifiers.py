@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 import safetensors.numpy
 
-from ..bundle import Bundle
-from ..errors import BackendUnavailable, BadBundle
+from ...common.errors import BackendUnavailable, BadBundle
+from ..bundle.folder import Bundle
 from .blocks import Attention, Block, Embed, Layer, Merge, Pool, Transformer, Windows
 from .from_onnx import vit_from_onnx
 from .tensors import Tensors

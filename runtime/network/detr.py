@@ -6,8 +6,8 @@ import numpy as np
 import safetensors.numpy
 
 from ...frontend.spec import Scale
-from ..bundle import Bundle
-from ..manifest import Network
+from ..bundle.folder import Bundle
+from ..bundle.manifest import Network
 from .blocks import Attention, Layer, Mlp, Norm, stacked
 from .tensors import Tensors
 

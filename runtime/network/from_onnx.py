@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..bundle import Bundle
-from ..errors import BackendUnavailable
-from ..manifest import Network
+from ...common.errors import BackendUnavailable
+from ..bundle.folder import Bundle
+from ..bundle.manifest import Network
 
 
 def vit_from_onnx(bundle: Bundle, graph: str) -> tuple[Network, dict[str, np.ndarray]]:

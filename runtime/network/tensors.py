@@ -5,8 +5,8 @@ from itertools import count, takewhile
 
 import numpy as np
 
-from ..bundle import Bundle
-from ..manifest import Network
+from ..bundle.folder import Bundle
+from ..bundle.manifest import Network
 from .blocks import Layer, Mlp, Nonlinearity, Norm
 
 

@@ -12,11 +12,11 @@ from ray import serve
 from ray.serve.config import BackpressureConfig
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ...jobs.cluster import portable
 from ..errors import CannotServe
 from ..local import local_app
 from ..logs import start_logging
 from ..settings import Settings
-from .cluster import portable
 from .serve import Fleet, check_cluster_exposure
 
 NAME = "dcformer"

@@ -7,13 +7,13 @@ import threading
 from dataclasses import dataclass, replace
 
 from ...hub.store import resolve
+from ...jobs.cluster import LOCAL, Share, connected
 from ...runtime.selection import check_backend
-from ..access import check_exposure
 from ..errors import CannotServe
+from ..http.guard import check_exposure
 from ..logs import start_logging
 from ..serve import listen
 from ..settings import Settings
-from .cluster import LOCAL, Share, connected
 
 log = logging.getLogger(__name__)
 

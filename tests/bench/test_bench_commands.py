@@ -11,9 +11,9 @@ from service import dcformer, jpeg
 from tiny import LABELS
 
 from dcformer import load
-from dcformer.bench.report import Report
-from dcformer.bench.runtimes import RUNTIMES
-from dcformer.frontend.cache import cache_folder
+from dcformer.bench.baselines.runtimes import RUNTIMES
+from dcformer.bench.race.report import Report
+from dcformer.common.files import cache_folder
 
 
 @pytest.fixture(scope="module")

@@ -8,12 +8,12 @@ pytest.importorskip("triton")
 
 from dcformer.bench.gpu import rows
 from dcformer.bench.gpu.networks import rgb_bundle
+from dcformer.common.errors import BackendUnavailable
 from dcformer.export.parity import cpu_session
 from dcformer.models.transform import BlockTransform
-from dcformer.runtime.bundle import Bundle
-from dcformer.runtime.cuda.devices import Gpu
-from dcformer.runtime.engines.libraries import Library
-from dcformer.runtime.errors import BackendUnavailable
+from dcformer.runtime.backends.cuda.devices import Gpu
+from dcformer.runtime.backends.cuda.tensorrt.libraries import Library
+from dcformer.runtime.bundle.folder import Bundle
 
 
 def test_the_rgb_graph_takes_patches_of_pixels_and_gives_our_logits(tiny_bundle, tmp_path, monkeypatch):

@@ -5,8 +5,8 @@ from service import dcformer, jpeg
 from typer.testing import CliRunner
 
 from dcformer.cli.main import app
-from dcformer.frontend.errors import DCFormerError
-from dcformer.models.checkpoints import Hints
+from dcformer.common.errors import DCFormerError
+from dcformer.models.weights.checkpoints import Hints
 from dcformer.pictures.attention import Explainer
 
 

@@ -13,7 +13,7 @@ import typer
 from service import DCFORMER, FAULTY, dcformer, environment, free_port, jpeg, serving
 
 from dcformer.cli.main import app
-from dcformer.runtime.cuda.devices import has_gpu
+from dcformer.runtime.backends.cuda.devices import has_gpu
 
 ROOT = Path(__file__).parents[2]
 

@@ -12,17 +12,17 @@ import torch
 from tiny import tiny_model
 
 import dcformer
+from dcformer.common.errors import BadBundle
 from dcformer.export.answers import Sample
 from dcformer.export.int8 import measure_ranges, quantize
 from dcformer.export.parity import ExportFailed, check_onnx, cpu_session
 from dcformer.export.samples import dead_leaves
 from dcformer.export.staging import FolderInUse, staged
+from dcformer.frontend.decoding import served
 from dcformer.models.dcformer import BlockTransform
-from dcformer.runtime.bundle import Bundle
-from dcformer.runtime.errors import BadBundle
-from dcformer.runtime.manifest import Manifest
-from dcformer.runtime.parity import Example
-from dcformer.runtime.pictures import served
+from dcformer.runtime.bundle.folder import Bundle
+from dcformer.runtime.bundle.manifest import Manifest
+from dcformer.runtime.bundle.parity import Example
 
 
 @pytest.mark.parametrize("batch", [1, 2, 5])

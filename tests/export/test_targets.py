@@ -6,16 +6,16 @@ import pytest
 from onnx import TensorProto
 from tiny import LABELS, tiny_model
 
+from dcformer.common.errors import BackendUnavailable, BadOption
 from dcformer.export.answers import Sample
-from dcformer.export.graphs import coefficients_graph
+from dcformer.export.classifier.passes import Step, write_bundle
 from dcformer.export.int8 import measure_ranges
+from dcformer.export.onnx import coefficients_graph
 from dcformer.export.targets import check_targets
-from dcformer.export.writer import Step, write_bundle
-from dcformer.runtime.bundle import Bundle
-from dcformer.runtime.cuda.devices import Gpu, has_gpu
-from dcformer.runtime.engines.libraries import TENSORRT_RTX
-from dcformer.runtime.engines.store import engine_files
-from dcformer.runtime.errors import BackendUnavailable, BadOption
+from dcformer.runtime.backends.cuda.devices import Gpu, has_gpu
+from dcformer.runtime.backends.cuda.tensorrt.libraries import TENSORRT_RTX
+from dcformer.runtime.backends.cuda.tensorrt.store import engine_files
+from dcformer.runtime.bundle.folder import Bundle
 
 
 @pytest.fixture(scope="module")

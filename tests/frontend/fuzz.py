@@ -20,9 +20,9 @@ import numpy as np
 from jpeg_writer import random_jpeg
 from plain_frontend import encode, front_end, make_spec, picture, read_any_size
 
-from dcformer.frontend import jpeg
-from dcformer.frontend.errors import ImageError
+from dcformer.common.errors import ImageError
 from dcformer.frontend.image import resample, warm_up
+from dcformer.frontend.jpeg import reader as jpeg
 from dcformer.frontend.spec import Scale, low_square, zigzag
 
 SPECS = [

@@ -11,9 +11,9 @@ import pytest
 from PIL import Image, ImageOps
 from plain_frontend import SPEC, chunk, distance, encode, front_end, make_spec, picture
 
-from dcformer.frontend import errors
+from dcformer.common import errors
+from dcformer.frontend.decoding import decode
 from dcformer.frontend.image import needs_pixels, probe, read
-from dcformer.runtime.pictures import decode
 
 PICTURE = picture(64, 48)
 GRAY = PICTURE.convert("L")

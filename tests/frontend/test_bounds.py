@@ -32,7 +32,7 @@ def test_intrinsics_are_checked_too():
 
 @pytest.mark.parametrize("processor", [{}, {"NUMBA_CPU_NAME": "generic"}], ids=["this-processor", "no-extensions"])
 def test_properties(processor):
-    files = HERE / "test_reader.py", HERE / "test_resampler.py"
+    files = HERE / "jpeg/test_reader.py", HERE / "jpeg/test_resampler.py"
     run_checked("-m", "pytest", *files, "-k", "any_ or other_specs or upsampled", "-p", "no:cacheprovider", **processor)
 
 

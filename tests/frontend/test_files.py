@@ -13,7 +13,8 @@ from jpeg_writer import Pass, segment, write_jpeg
 from PIL import Image
 from plain_frontend import SPEC, chunk, distance, encode, front_end, make_spec, picture, twin
 
-from dcformer.frontend import errors, limits
+from dcformer.common import errors
+from dcformer.frontend import limits
 from dcformer.frontend.dct import block_matrix
 from dcformer.frontend.image import probe, read, resample
 

@@ -10,7 +10,7 @@ import pytest
 import dcformer
 from dcformer.hub.store import cached_folder, resolve
 from dcformer.models.presets import PRESETS, UnknownModel
-from dcformer.runtime.cuda.devices import has_gpu
+from dcformer.runtime.backends.cuda.devices import has_gpu
 
 PLAIN = "dcformer-swin-t"
 FIRST_START = f"""

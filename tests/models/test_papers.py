@@ -10,15 +10,14 @@ from typer.testing import CliRunner
 
 from dcformer.cli.main import app
 from dcformer.models.architecture import Architecture, BadArchitecture
-from dcformer.models.build import build
-from dcformer.models.convert import folded
-from dcformer.models.cost import count_cost
+from dcformer.models.build import build, count_cost
 from dcformer.models.decoder import Decoder
 from dcformer.models.fronts import build_front, patchify, unpatchify
-from dcformer.models.opening import normalised
 from dcformer.models.options import Options, configure
 from dcformer.models.presets import FROM_SCRATCH, PRESETS, Preset
 from dcformer.models.transform import pixel_size, to_coefficients
+from dcformer.models.weights.convert import folded
+from dcformer.models.weights.load import normalised
 
 ZIGZAG = [0, 1, 8, 16, 9, 2, 3, 10, 17, 24, 32, 25, 18, 11, 4, 5]  # as in the JPEG standard's figure A.6
 

@@ -4,10 +4,10 @@ from tiny_rcnn import tiny_design, tiny_rcnn
 from torchvision.ops import box_iou, roi_align
 
 from dcformer.models.architecture import BadArchitecture
-from dcformer.models.rcnn.atlas import Atlas
 from dcformer.models.rcnn.cost import count
 from dcformer.models.rcnn.presets import COCO_CLASSES, RCNNS
 from dcformer.models.rcnn.proposals import Proposer
+from dcformer.models.rcnn.roi_align import Atlas
 
 
 @pytest.mark.parametrize("preset", [RCNNS[0], RCNNS[-1]], ids=lambda preset: preset.name)

@@ -5,12 +5,12 @@ from tiny import SHAPE, SPEC
 
 from dcformer.models.architecture import BadArchitecture
 from dcformer.models.build import build, classifier_preset
-from dcformer.models.convert import from_timm
-from dcformer.models.opening import normalised
 from dcformer.models.options import Options, configure
 from dcformer.models.presets import PRESETS
 from dcformer.models.rollout import rollout
 from dcformer.models.transform import to_coefficients
+from dcformer.models.weights.convert import from_timm
+from dcformer.models.weights.load import normalised
 
 
 def as_matrix(block, weights, side):

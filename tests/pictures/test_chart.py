@@ -1,8 +1,8 @@
 from PIL import Image
 
-from dcformer.bench.report import Plan, Race, Report, Row
-from dcformer.bench.tables import of_report
-from dcformer.bench.turns import Speed, Turn
+from dcformer.bench.race.report import Plan, Race, Report, Row
+from dcformer.bench.race.tables import of_report
+from dcformer.bench.race.turns import Speed, Turn
 from dcformer.pictures.chart import chart, draw
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dcformer
-from dcformer.runtime.host import has_vnni
+from dcformer.common.host import has_vnni
 
 WITH_VNNI = pytest.mark.skipif(not has_vnni(), reason="it offers no INT8 without VNNI")
 

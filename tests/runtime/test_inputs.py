@@ -11,10 +11,10 @@ from PIL import Image
 from plain_frontend import encode, picture
 
 import dcformer
-from dcformer.runtime.batcher import Batcher
-from dcformer.runtime.bundle import Bundle
-from dcformer.runtime.classifier import Classifier
+from dcformer.runtime.bundle.folder import Bundle
+from dcformer.runtime.scheduling.batcher import Batcher
 from dcformer.runtime.selection import open_backend
+from dcformer.runtime.tasks.classify import Classifier
 
 PICTURES = [picture(90, 80, seed) for seed in range(6)]
 FILES = [encode(each, "BMP") for each in PICTURES]  # of one length

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from dcformer.cli.doctor import doctor
-from dcformer.runtime.bundle import Bundle
-from dcformer.runtime.cuda.devices import check_build, find_gpus, has_gpu
-from dcformer.runtime.errors import BackendUnavailable, BadOption
+from dcformer.common.errors import BackendUnavailable, BadOption
+from dcformer.runtime.backends.cuda.devices import check_build, find_gpus, has_gpu
+from dcformer.runtime.bundle.folder import Bundle
 from dcformer.runtime.selection import BACKENDS, open_backend
 
 without_gpu = pytest.mark.skipif(has_gpu(), reason="there is a GPU")
@@ -34,9 +34,9 @@ def test_auto_imports_no_gpu_library_where_there_is_no_gpu(tiny_bundle):
 def test_gpu_backends_that_fail_to_load_each_give_way_with_a_reason(tiny_bundle, monkeypatch, caplog):
     """The driver is said to list a GPU, and then the real libraries find none."""
     monkeypatch.setattr(
-        "dcformer.runtime.cuda.devices._number", lambda function, *_: 13000 if "Version" in function else 1
+        "dcformer.runtime.backends.cuda.devices._number", lambda function, *_: 13000 if "Version" in function else 1
     )
-    monkeypatch.setattr("dcformer.runtime.cuda.devices._call", lambda *_: None)
+    monkeypatch.setattr("dcformer.runtime.backends.cuda.devices._call", lambda *_: None)
     try:
         backend = open_backend(Bundle.open(tiny_bundle))
     finally:
@@ -58,16 +58,18 @@ def test_gpu_backends_that_fail_to_load_each_give_way_with_a_reason(tiny_bundle,
     ],
 )
 def test_a_library_runs_on_drivers_of_its_cuda_or_later(monkeypatch, driver, built_for, refusal):
-    monkeypatch.setattr("dcformer.runtime.cuda.devices._number", lambda *_: driver)
+    monkeypatch.setattr("dcformer.runtime.backends.cuda.devices._number", lambda *_: driver)
     with pytest.raises(BackendUnavailable, match=refusal) if refusal else contextlib.nullcontext():
         check_build("torch", built_for)
 
 
 @pytest.mark.parametrize(("driver", "found"), [(12010, False), (12020, True), (12090, True), (13000, True)])
 def test_drivers_from_535_on_have_a_gpu(monkeypatch, driver, found):
-    monkeypatch.setattr("dcformer.runtime.cuda.devices._number", lambda call, *_: driver if "Version" in call else 1)
-    monkeypatch.setattr("dcformer.runtime.cuda.devices._call", lambda *_: None)
-    monkeypatch.setattr("dcformer.runtime.cuda.devices.find_gpus", find_gpus.__wrapped__)
+    monkeypatch.setattr(
+        "dcformer.runtime.backends.cuda.devices._number", lambda call, *_: driver if "Version" in call else 1
+    )
+    monkeypatch.setattr("dcformer.runtime.backends.cuda.devices._call", lambda *_: None)
+    monkeypatch.setattr("dcformer.runtime.backends.cuda.devices.find_gpus", find_gpus.__wrapped__)
     assert has_gpu() == found
 
 

@@ -3,6 +3,8 @@ import shutil
 import pytest
 from service import FAULTY, WORKERS, serving
 
+KEY = "let-me-in"
+
 
 @pytest.fixture(scope="session")
 def service(tiny_bundle, tiny_detector, masked_detector, tmp_path_factory):
@@ -32,5 +34,18 @@ def faulty(request, tiny_bundle, tiny_detector, tmp_path_factory):
         *options, "--workers", request.param, command=FAULTY, FAULTS=str(faults), LOKY_MAX_CPU_COUNT="2"
     ) as service:
         service.faults, service.folder = faults, folder
+        yield service
+        assert "Traceback" not in service.log.read_text()
+
+
+@pytest.fixture(scope="module")
+def keyed(tiny_bundle, tiny_detector, masked_detector, tmp_path_factory):
+    """A service with a key and every kind of model. Its own client sends the key."""
+    odd = tmp_path_factory.mktemp("models") / "<i>zwei & ü"
+    odd.symlink_to(tiny_bundle)
+    models = [part for folder in (tiny_bundle, odd, tiny_detector, masked_detector) for part in ("--model", folder)]
+    with serving(*models, "--backend", "onnxruntime", DCFORMER_API_KEYS=KEY) as service:
+        service.key = KEY
+        service.client.headers["authorization"] = f"Bearer {KEY}"
         yield service
         assert "Traceback" not in service.log.read_text()

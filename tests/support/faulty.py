@@ -10,7 +10,8 @@ from pathlib import Path
 
 from dcformer.cli.main import main
 from dcformer.runtime.backends.onnxruntime import OnnxRuntimeBackend
-from dcformer.server import call, keeper
+from dcformer.server.core import loader as keeper
+from dcformer.server.core import request as call
 
 faults = Path(os.environ["FAULTS"])
 run, warm_up = OnnxRuntimeBackend.run, OnnxRuntimeBackend.warm_up

@@ -17,12 +17,12 @@ from dcformer.bench.gpu.nvjpeg import Picture
 from dcformer.bench.gpu.resize import resize, table_row
 from dcformer.export.samples import dead_leaves
 from dcformer.models.dcformer import BlockTransform
-from dcformer.runtime.bundle import Bundle
-from dcformer.runtime.cuda.devices import Gpu
-from dcformer.runtime.fused.plan import Plan, Scratch
-from dcformer.runtime.fused.weights import Folder
+from dcformer.runtime.backends.cuda.devices import Gpu
+from dcformer.runtime.backends.cuda.triton.plan import Plan, Scratch
+from dcformer.runtime.backends.cuda.triton.weights import Folder
+from dcformer.runtime.bundle.folder import Bundle
+from dcformer.runtime.bundle.parity import known_answers, relative_error
 from dcformer.runtime.network.classifiers import load_classifiers
-from dcformer.runtime.parity import known_answers, relative_error
 
 bundle = Bundle.open(Path(sys.argv[1]))
 swins, answers, spec = load_classifiers(bundle), known_answers(bundle), bundle.manifest.graphs["coefficients"].spec

@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from dcformer.frontend.checksum import checksum
+from dcformer.common.files import checksum
 from dcformer.frontend.spec import InputSpec, Scale, low_square
-from dcformer.runtime.manifest import Graph, Manifest, Tensor
+from dcformer.runtime.bundle.manifest import Graph, Manifest, Tensor
 
 LABELS, INDICES = ("disc", "top half", '<b>"zèbre"'), (1, 7, 90)
 SCORES = (0.9, 0.7, 0.3)

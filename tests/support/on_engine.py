@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from dcformer.runtime.backends.numba.backend import NumbaBackend
-from dcformer.runtime.bundle import Bundle
+from dcformer.runtime.bundle.folder import Bundle
 
 THREADS = [1, *[2, 3, 4, 8] * 2]
 

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from dcformer.frontend.dct import LEVEL_SHIFT, block_matrix
 from dcformer.frontend.image import byte_view, probe, read, resample
-from dcformer.frontend.jpeg import read_band
+from dcformer.frontend.jpeg.reader import read_band
 from dcformer.frontend.spec import InputSpec, Scale, low_square
 
 

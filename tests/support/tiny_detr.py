@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import torch
 
-from dcformer.export.detector import examples
-from dcformer.export.detr import OUTPUTS, write_detr
-from dcformer.export.folder import BundleFolder
-from dcformer.export.levels import measure_maps
+from dcformer.export.detection.detr import OUTPUTS, write_detr
+from dcformer.export.detection.graphs import examples
+from dcformer.export.detection.levels import measure_maps
+from dcformer.export.writer import BundleFolder
 from dcformer.models.detr.model import Detr
 from dcformer.models.detr.preset import DETR_R50, DetrShape
 

@@ -11,20 +11,20 @@ from PIL import Image
 from shapes import DISC, SCENES, WEDGE, edit, reduced, write_shapes
 from typer.testing import CliRunner
 
-from dcformer.bench import evaluation
-from dcformer.bench.classes import true_classes
-from dcformer.bench.unseen import unseen_classes, unseen_objects
+from dcformer.bench.evaluation import classification as evaluation
+from dcformer.bench.evaluation.classes import true_classes
+from dcformer.bench.evaluation.unseen import unseen_classes, unseen_objects
 from dcformer.cli.main import app
-from dcformer.models.trained import Trained, load_validation
+from dcformer.models.weights.trained import Trained, load_validation
 from dcformer.pictures.confusion import confusion_chart
 from dcformer.runtime.results import Classification, ModelInfo, Prediction
-from dcformer.training.copies import file_digest
+from dcformer.training.data.copies import file_digest
+from dcformer.training.data.seen import TRAINING_IMAGES, save_seen
 from dcformer.training.detection.coco import read_split
 from dcformer.training.detection.data import read_splits
 from dcformer.training.detection.matching import review_objects
 from dcformer.training.errors import BadRun
 from dcformer.training.mistakes import Outcome, review
-from dcformer.training.seen import TRAINING_IMAGES, save_seen
 from dcformer.training.tasks import train
 
 TWELVE = [((96, 96), [(WEDGE, (6 + number, 6, 62, 60))]) for number in range(12)]

@@ -16,11 +16,11 @@ from lessons import arguments, checkpoint, small, write_classes
 from service import DCFORMER, environment, free_port
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from dcformer.models.trained import Trained
+from dcformer.models.weights.trained import Trained
 from dcformer.training import run as runs
+from dcformer.training.classification.objective import Objective
 from dcformer.training.detection.recipes import find_recipe
 from dcformer.training.errors import BadRun, Diverged
-from dcformer.training.objective import Objective
 from dcformer.training.report import Report
 from dcformer.training.schedule import Schedule
 from dcformer.training.settings import Settings

@@ -14,13 +14,13 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 from pydantic import TypeAdapter, ValidationError
 
-from ...frontend.errors import ImageError
-from ...frontend.formats import Outline
+from ...common.errors import ImageError
+from ...frontend.decoding import whole_picture
+from ...frontend.formats.pillow import Outline
 from ...frontend.geometry import is_transposed
 from ...frontend.image import probe, read
-from ...runtime.pictures import whole_picture
-from ...runtime.sources import encoded
-from ..copies import digest
+from ...frontend.sources import encoded
+from ..data.copies import digest
 from ..errors import BadData
 from .coordinates import UNKNOWN, Stated, wrong_convention
 from .layouts import find_annotations, image_finder

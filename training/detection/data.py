@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from .. import format1
-from ..copies import conflicts, without_trained
+from ..data import format1
+from ..data.copies import conflicts, without_trained
+from ..data.splits import split_items
 from ..errors import BadData
 from ..settings import Settings
-from ..splits import split_items
 from .coco import Picture, Split, read_split
 from .layouts import find_annotations
 

@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ...frontend.errors import ImageError
+from ...common.errors import ImageError
+from ...frontend.decoding import decode
 from ...models.rcnn.design import Design
-from ...runtime.pictures import decode
 from ..errors import BadData
 from .coco import Instance, Picture
 from .regions import Box, to_pixels, to_rle

@@ -8,10 +8,10 @@ from torch.nn import functional
 from torchvision.models.detection._utils import BalancedPositiveNegativeSampler, Matcher
 from torchvision.ops import box_area, box_iou, generalized_box_iou_loss, roi_align
 
-from ...models.rcnn.atlas import Atlas
 from ...models.rcnn.boxes import clipped, has_area
 from ...models.rcnn.model import Rcnn
 from ...models.rcnn.proposals import by_anchor
+from ...models.rcnn.roi_align import Atlas
 from ...models.rcnn.stages import BOX_SIDE, MASK_SIDE, Stage, of_class
 from ...models.transform import to_coefficients
 from .examples import OUTLINE_SIDE, Example

@@ -10,7 +10,7 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from ...runtime.names import loosely
+from ...common.text import loosely
 from ...runtime.results import Detection
 from .coco import Picture, Split
 from .regions import Box, to_rle

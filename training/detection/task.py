@@ -7,23 +7,23 @@ from pathlib import Path
 
 import torch
 
+from ...frontend.decoding import served
 from ...models.options import Options
 from ...models.presets import find_preset
-from ...models.pretrained import load_pretrained
 from ...models.rcnn.model import Rcnn
 from ...models.rcnn.presets import STARTS, RcnnPreset
-from ...models.trained import MODEL
-from ...runtime.detector import decode, padded
-from ...runtime.pictures import served
+from ...models.weights.pretrained import load_pretrained
+from ...models.weights.trained import MODEL
+from ...runtime.tasks.detect import decode, padded
+from ..data.seen import save_seen
+from ..distributed import World
 from ..errors import BadData
 from ..files import write_record
 from ..progress import progress_bar
 from ..report import REPORT, DetectionReport, mistake_lines
 from ..run import began_on
-from ..seen import save_seen
 from ..settings import ARCHITECTURE, Settings
 from ..task import Groups, Task
-from ..world import World
 from .coco import Picture
 from .data import fingerprint, read_splits
 from .examples import Example, make_example

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...frontend.formats import Outline
+from ...frontend.formats.pillow import Outline
 from ...frontend.geometry import is_transposed
 from .regions import Box
 from .schema import Annotation, CocoFile

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from ....common.errors import BackendUnavailable
+from ....common.host import core_count, cpu_name, release_memory
 from ...backend import Arrays, Backend, Batch, pick_precision
-from ...bundle import Bundle
-from ...errors import BackendUnavailable
-from ...host import core_count, cpu_name, release_memory
+from ...bundle.folder import Bundle
 from ...network.classifiers import load_classifiers
 from ...network.detr import load_detr
 from ...results import BackendInfo

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...backend import Arrays
-from ...classifier import softmax
 from ...network.blocks import Attention, Mlp, stacked
 from ...network.detr import Detr
+from ...tasks.classify import softmax
 from .kernels.attention import Attend, scratch_bytes
 from .kernels.engine import RESERVED
 from .kernels.linear import ADD, SLICE, SLICE_BYTES, FloatLinear

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...errors import BackendUnavailable
+from ....common.errors import BackendUnavailable
 from ...network.blocks import Attention, Layer, Mlp, Norm
 from .kernels.activation import activation_table
 from .kernels.linear import ACTIVATE, ADD, RELU, SLICE, SLICE_BYTES, STORE, Linear

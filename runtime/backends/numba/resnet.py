@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ....common.errors import BackendUnavailable
 from ....frontend.dct import LEVEL_SHIFT, block_matrix
-from ...errors import BackendUnavailable
 from ...network.blocks import Layer
 from ...network.detr import Convolution, Detr, Levels
 from .kernels.convolution import BYTE, FLOAT, HEIGHT, MAX_PIXELS, ONTO, PLACES_BYTES, Convolve

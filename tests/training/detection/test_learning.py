@@ -13,7 +13,7 @@ from torch.nn.functional import interpolate
 
 from dcformer.models.rcnn.model import Rcnn
 from dcformer.models.rcnn.presets import RCNNS
-from dcformer.models.trained import Trained
+from dcformer.models.weights.trained import Trained
 from dcformer.training.batches import seed_all
 from dcformer.training.detection import losses
 from dcformer.training.detection.coco import read_split

@@ -2,8 +2,8 @@
 
 import os
 
-from ....errors import BadOption
-from ....host import cpu_features
+from .....common.errors import BadOption
+from .....common.host import cpu_features
 from .avx2 import Avx2
 from .avx512 import Avx512
 from .avxvnni import AvxVnni

@@ -6,8 +6,8 @@ as much again. So sums stay in 16 bits for a whole group of inputs, whose operan
 
 from llvmlite import ir
 
-from .....frontend.llvm import I8, I16, I32, Builder, Value, call, recast
-from ....manifest import NUMBA_AVX2
+from .....common.llvm import I8, I16, I32, Builder, Value, call, recast
+from ....bundle.manifest import NUMBA_AVX2
 from .plain import Plain
 
 WORDS = ir.VectorType(I16, 16)

@@ -6,7 +6,7 @@ from itertools import batched
 import numpy as np
 from llvmlite import ir
 
-from .....frontend.llvm import I8, I16, I32, Builder, Value, call
+from .....common.llvm import I8, I16, I32, Builder, Value, call
 from .avxvnni import AvxVnni
 
 

@@ -1,6 +1,6 @@
 """AVX2 with VNNI's dot product: Alder Lake and later."""
 
-from .....frontend.llvm import Builder, Value, call
+from .....common.llvm import Builder, Value, call
 from .avx2 import Avx2
 from .plain import Plain
 

@@ -2,7 +2,7 @@
 
 from llvmlite import ir
 
-from .....frontend.llvm import I8, I32, Builder, Value, call, pick, read, recast
+from .....common.llvm import I8, I32, Builder, Value, call, pick, read, recast
 from .plain import Plain
 
 BYTES = ir.VectorType(I8, 16)

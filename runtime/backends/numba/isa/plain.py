@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from llvmlite import ir
 
-from .....frontend.llvm import I8, I16, I32, Builder, Value, apply, broadcast, call, join, pick, read, recast
-from ....manifest import NUMBA
+from .....common.llvm import I8, I16, I32, Builder, Value, apply, broadcast, call, join, pick, read, recast
+from ....bundle.manifest import NUMBA
 
 
 class Plain:

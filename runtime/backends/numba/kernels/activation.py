@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from .....frontend.llvm import Builder, Value, apply, join, read, split
+from .....common.llvm import Builder, Value, apply, join, read, split
 from .vectors import (
     ISA,
     LANES,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .....frontend.jit import routine, subroutine
+from .....common.jit import routine, subroutine
 from .linear import SLICE, SLICE_BYTES
 from .steps import Place
 from .tiles import float_tile, tile_height

@@ -11,8 +11,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from .....frontend.jit import routine, subroutine
-from .....frontend.llvm import I8, I32, I64, Builder, Value, Variable, apply, pick, prefetch, read, recast, write
+from .....common.jit import routine, subroutine
+from .....common.llvm import I8, I32, I64, Builder, Value, Variable, apply, pick, prefetch, read, recast, write
 from .steps import Place
 from .tiles import CHUNK, LINE, SHORT_SUMS, group_sums
 from .vectors import ISA, LANES, REGISTER_BYTES, REGISTER_FLOATS, REGISTER_INTS, address, instruction, store_address

@@ -7,8 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .....frontend.jit import kernel, routine
-from .....frontend.llvm import I32, I64, Builder, Value, call, pointer
+from .....common.jit import kernel, routine
+from .....common.llvm import I32, I64, Builder, Value, call, pointer
 from . import attention, convolution, linear, maps, quantize, rows, winograd
 from .steps import SPACE_BITS, Place
 from .tiles import TILE_BYTES

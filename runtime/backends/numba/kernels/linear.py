@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .....frontend.jit import routine, subroutine
+from .....common.jit import routine, subroutine
 from .activation import activate
 from .quantize import OFFSETS
 from .steps import Place

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from llvmlite import ir
 from numba import types
 
-from .....frontend.jit import subroutine
-from .....frontend.llvm import F32, I8, I32, Builder, Value, apply, broadcast, read, write
+from .....common.jit import subroutine
+from .....common.llvm import F32, I8, I32, Builder, Value, apply, broadcast, read, write
 from .steps import Place
 from .vectors import REGISTER_BYTES, ROUNDER, address, instruction, maximum, minimum
 

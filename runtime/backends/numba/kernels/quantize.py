@@ -7,8 +7,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from .....frontend.jit import routine, subroutine
-from .....frontend.llvm import I8, I32, I64, Builder, Value, pick, split, write
+from .....common.jit import routine, subroutine
+from .....common.llvm import I8, I32, I64, Builder, Value, pick, split, write
 from .steps import Place
 from .tiles import CHUNK, MAX_ROWS, SHORT_SUMS, tile_height
 from .vectors import (

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .....frontend.jit import subroutine
+from .....common.jit import subroutine
 from .steps import Place
 from .tiles import MAX_ROWS
 from .vectors import PANEL_BYTES, fma, load, load_index, load_real, splat, store, store_real, total

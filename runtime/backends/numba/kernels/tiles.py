@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from numba import types
 from numba.core import cgutils
 
-from .....frontend.jit import routine, target_features
-from .....frontend.llvm import (
+from .....common.jit import routine, target_features
+from .....common.llvm import (
     F32,
     I64,
     Builder,

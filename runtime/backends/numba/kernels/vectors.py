@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from .....frontend.llvm import F32, I32, I64, Builder, Value, apply, broadcast, call, pick, read, write
+from .....common.llvm import F32, I32, I64, Builder, Value, apply, broadcast, call, pick, read, write
 from ..isa import chosen
 
 ISA = chosen()

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from .....frontend.jit import subroutine
-from .....frontend.llvm import I64, Builder, Value, apply, read, write
+from .....common.jit import subroutine
+from .....common.llvm import I64, Builder, Value, apply, read, write
 from .convolution import FLOAT, HEIGHT, REGISTERS, WIDE, panel_bytes, pixel_tile
 from .maps import BYTES
 from .steps import Place

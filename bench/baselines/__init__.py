@@ -1,0 +1,1 @@
+"""The RGB models that DCFormer is compared with."""

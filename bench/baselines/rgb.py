@@ -1,0 +1,79 @@
+"""An RGB classifier as teams deploy it, the usual way and the tuned way. Run as a module, it serves one."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from pydantic import BaseModel
+
+from ...runtime.results import Classification, Prediction
+from ...runtime.tasks.classify import Stopwatch, best_classes, softmax
+from . import pixels
+from .networks import open_network
+from .plain import serve_baseline
+from .runtimes import TUNED, Mode, Runtime
+
+RECIPE = "recipe.json"
+
+
+class Recipe(BaseModel):
+    """The preprocessing that came with the weights."""
+
+    format_version: int = 1
+    resize: int
+    crop: int
+    filter: str
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    classes: int
+    stretch: bool = False  # both sides are resized, whatever the shape
+
+    @classmethod
+    def read(cls, folder: Path) -> "Recipe":
+        return cls.model_validate_json((folder / RECIPE).read_bytes())
+
+    def centre(self, picture: Image.Image) -> Image.Image:
+        return pixels.centre(picture, self.resize, self.crop, self.crop, self.filter, self.stretch)
+
+    def normalised(self, crop: Image.Image) -> np.ndarray:
+        """[1, 3, rows, columns]"""
+        mean, std = np.array([self.mean, self.std], np.float32)[..., None, None] * 255
+        planes = np.asarray(crop).transpose(2, 0, 1).astype(np.float32, order="C")
+        planes -= mean
+        planes *= 1 / std
+        return planes[None]
+
+
+class RgbModel:
+    def __init__(self, graph: Path, runtime: Runtime, mode: Mode) -> None:
+        self._recipe = Recipe.read(graph.parent)
+        self._tuned = mode in TUNED
+        self._network = open_network(graph, runtime, mode)
+        self._network(self._recipe.normalised(Image.new("RGB", [self._recipe.crop] * 2)))
+
+    def classify(self, data: bytes, /) -> Classification:
+        recipe, watch = self._recipe, Stopwatch()
+        picture = pixels.opened(data)
+        width, height = pixels.upright_size(picture)
+        watch.lap("probe")
+        picture = pixels.decoded(picture, recipe.resize if self._tuned else None)
+        watch.lap("read")
+        if self._tuned:
+            crop = recipe.centre(picture)
+        else:
+            crop = pixels.resize_then_crop(picture, recipe.resize, recipe.crop, recipe.filter, recipe.stretch)
+        planes = recipe.normalised(crop)
+        watch.lap("resample")
+        (logits,) = self._network(planes)
+        watch.lap("infer")
+        scores = softmax(logits)
+        predictions = [Prediction(index=i, label=str(i), score=float(scores[i])) for i in best_classes(scores, 5)]
+        watch.lap("decode")
+        return Classification(model="rgb", width=width, height=height, predictions=predictions, timings=watch.timings)
+
+    def close(self) -> None:
+        del self._network
+
+
+if __name__ == "__main__":
+    serve_baseline("classify", RgbModel)

@@ -1,0 +1,68 @@
+"""A model's accuracy on a folder of classes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from ...common.errors import ImageError
+from ...common.text import stored_path
+from ...runtime.model import Model
+from ...runtime.results import ModelInfo
+from ...training.mistakes import Outcome, Review, review
+from ..errors import BadData
+from .quality import Accuracy, Answer, Skipped, share_sent_on
+
+
+class ClassAccuracy(BaseModel):
+    index: int
+    label: str
+    images: int
+    top1: float
+    top5: float
+
+
+class Evaluation(Review, Accuracy):
+    format_version: int = 1
+    model: ModelInfo
+    images: int  # those that were answered; the figures are over them
+    trained_on: int  # further images, which were left out since the model was trained on them
+    sent_on: float
+    classes: list[ClassAccuracy]
+    skipped: list[Skipped]
+
+
+def evaluate(
+    model: Model, truths: Mapping[Path, int], show: Callable[[str, float], None], trained_on: int = 0
+) -> Evaluation:
+    by_class: defaultdict[int, list[Answer]] = defaultdict(list)
+    skipped, outcomes, binary = [], [], len(model.labels) == 1
+    labels = [*model.labels, f"not {model.labels[0]}"] if binary else model.labels
+    for done, (outcome, file) in enumerate(zip(model.classify_each(truths), truths, strict=True)):
+        show(f"classifying {len(truths)} images", done / len(truths))
+        if isinstance(outcome, ImageError):
+            skipped.append(Skipped(path=stored_path(file), error=str(outcome)))
+        else:
+            answer = Answer.of(outcome).yes_or_no() if binary else Answer.of(outcome)
+            by_class[truths[file]].append(answer)
+            outcomes.append(Outcome(file, truths[file], answer.classes[0], answer.score))
+    if not by_class:
+        raise BadData(f"none of the {len(skipped)} images could be read; {skipped[0].path}: {skipped[0].error}")
+
+    def of_class(index: int, answers: list[Answer]) -> ClassAccuracy:
+        own = Accuracy.of(answers, [index] * len(answers))
+        return ClassAccuracy(index=index, label=labels[index], images=len(answers), top1=own.top1, top5=own.top5)
+
+    answers = [answer for group in by_class.values() for answer in group]
+    overall = Accuracy.of(answers, [index for index, group in by_class.items() for _ in group])
+    return Evaluation(
+        **overall.model_dump(),
+        **dict(review(labels, outcomes)),
+        model=model.info,
+        trained_on=trained_on,
+        images=len(answers),
+        sent_on=share_sent_on(answers),
+        classes=[of_class(index, by_class[index]) for index in sorted(by_class)],
+        skipped=skipped,
+    )

@@ -1,0 +1,71 @@
+"""How good answers are: against the truth, and against another model's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from pydantic import BaseModel
+
+from ...runtime.results import Classification
+
+BINS = 15
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    classes: tuple[int, ...]  # the best five, best first
+    score: float  # of the best
+    passes: int | None = None  # unknown over HTTP
+
+    @classmethod
+    def of(cls, result: Classification) -> "Answer":
+        return cls(tuple(p.index for p in result.predictions[:5]), result.predictions[0].score, result.passes)
+
+    def yes_or_no(self) -> "Answer":
+        """That of a model with one logit, as one of two classes: 0 for its label, and 1 for anything else."""
+        return replace(self, classes=(0, 1)) if self.score >= 0.5 else Answer((1, 0), 1 - self.score, self.passes)
+
+
+def calibration_error(scores: np.ndarray, right: np.ndarray) -> float:
+    """Expected calibration error (Guo et al., 2017): the gap between score and accuracy, over bins of equal width."""
+    bins = np.clip(np.ceil(scores * BINS).astype(int) - 1, 0, BINS - 1)
+    return float(np.abs(np.bincount(bins, scores - right)).sum() / len(scores))
+
+
+class Accuracy(BaseModel):
+    top1: float
+    top5: float
+    calibration_error: float
+
+    @classmethod
+    def of(cls, answers: Sequence[Answer], truths: Sequence[int]) -> "Accuracy":
+        pairs = list(zip(answers, truths, strict=True))
+        right = np.array([answer.classes[0] == truth for answer, truth in pairs])
+        return cls(
+            top1=right.mean(),
+            top5=sum(truth in answer.classes for answer, truth in pairs) / len(pairs),
+            calibration_error=calibration_error(np.array([answer.score for answer in answers]), right),
+        )
+
+
+class Agreement(BaseModel):
+    same_top_class: float
+    top5_overlap: float  # the share of the reference's best five that are among these best five
+
+    @classmethod
+    def of(cls, answers: Sequence[Answer], reference: Sequence[Answer]) -> "Agreement":
+        pairs = [(ours.classes, theirs.classes) for ours, theirs in zip(answers, reference, strict=True)]
+        return cls(
+            same_top_class=sum(ours[0] == theirs[0] for ours, theirs in pairs) / len(pairs),
+            top5_overlap=sum(len({*ours} & {*theirs}) / len(theirs) for ours, theirs in pairs) / len(pairs),
+        )
+
+
+def share_sent_on(answers: Sequence[Answer]) -> float:
+    """How many images the first pass left in doubt."""
+    return sum((answer.passes or 1) > 1 for answer in answers) / len(answers)
+
+
+class Skipped(BaseModel):
+    path: str
+    error: str

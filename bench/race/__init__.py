@@ -1,0 +1,1 @@
+"""Times services side by side, and reports on them."""

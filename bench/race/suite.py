@@ -1,0 +1,173 @@
+"""A whole run of `bench`: from the user's options to the report."""
+
+import contextlib
+import gc
+import importlib.metadata
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import psutil
+
+from ...common.errors import BackendUnavailable
+from ...common.files import checksum
+from ...common.host import cpu_name
+from ...hub.store import resolve
+from ...models.detr.coco import CATEGORIES
+from ...models.presets import DEFAULT
+from ...runtime.backends.cuda.devices import find_gpus
+from ...runtime.bundle.folder import Bundle
+from ..baselines.baseline import Baseline
+from ..baselines.runtimes import RUNTIMES
+from ..baselines.tuning import tune
+from ..baselines.weights import RgbWeights
+from ..errors import BadData, BenchFailed
+from ..evaluation.classes import images_in
+from . import contenders
+from .contender import Contender
+from .harness import Show, entered, race
+from .load import Endpoint, ask
+from .report import Candidate, Plan, Report
+from .workloads import Workload, from_folder, from_objects, made_up, made_up_jpeg, spread
+
+LEAST_CALIBRATION, MOST_CALIBRATION = 32, 100  # images
+BUSY = 15  # per cent of the processors' time
+LIBRARIES = ("dcformer", "numba", "pillow", "onnxruntime", "onnxruntime-gpu", "openvino", "nncf", "torch", "uvicorn")
+
+
+@dataclass(frozen=True)
+class Options:
+    folders: Sequence[Path] = ()  # none: made-up pictures
+    models: Sequence[str] = (DEFAULT, "dcformer-swin-t")  # ratios are given for the first
+    device: str = "auto"  # or "cpu" or "gpu"
+    against: Endpoint | None = None
+    baseline: str | None = None
+    architecture: str | None = None
+    calibration: Path | None = None
+    limit: int = 200
+    plan: Plan = field(default_factory=Plan)
+    gpu_backends: Sequence[str] = ()  # none: those that suit the GPU
+    rgb_weights: Path | None = None  # for the GPU's timm rows, in place of a download
+
+
+def run(options: Options, show: Show) -> Report:
+    on_gpu = _on_gpu(options)
+    if options.against:  # a wrong address should not be found out minutes from now
+        ask(options.against, made_up_jpeg(0))
+    bundles = [resolve(model) for model in options.models]
+    if len({bundle.name for bundle in bundles}) < len(bundles):
+        raise BenchFailed("two of the models have one name; a bundle's name is its folder's, so rename one")
+    if len({bundle.manifest.task for bundle in bundles}) > 1:
+        raise BenchFailed("expected classifiers or detectors, got both; race them one kind at a time")
+    manifest, notes = bundles[0].manifest, []
+    detecting = manifest.task == "detect"
+    with tempfile.TemporaryDirectory(prefix="dcformer-bench-") as scratch:
+        show("gathering images", 0)
+        set_aside = 0 if (on_gpu and not detecting) or options.calibration else LEAST_CALIBRATION
+        workloads = [
+            from_objects(folder, options.limit, set_aside, bundles)
+            if detecting
+            else from_folder(folder, manifest.labels, options.limit, set_aside, bundles)
+            for folder in options.folders
+        ] or made_up(Path(scratch))
+        candidates: list[Candidate] = []
+        if on_gpu and not detecting:
+            from ..gpu import nvjpeg
+            from ..gpu import rows as gpu
+
+            rows = gpu.contenders(options.models, options.gpu_backends, options.rgb_weights)
+            notes.append(f"The RGB rows get the best of nvJPEG's methods: {', '.join(nvjpeg.working_methods())}.")
+        else:
+            calibration = calibration_files(options.calibration, workloads)
+            show("preparing the RGB model, which takes a minute the first time", 0)
+            baseline, own = _detector_rows(options, bundles) if detecting else _classifier_rows(options, bundles, notes)
+            calibration = spread(calibration, baseline.most_calibrated)
+            raced = [file for workload in workloads for file in workload.files]
+            choices, candidates = tune(baseline, calibration, raced, options.plan, show)
+            notes += _calibration_note(calibration, candidates)
+            rgb = [contenders.usual(baseline), *contenders.tuned(baseline, choices)]
+            rows = [replace(row, comparable=detecting or own[0].comparable) for row in rgb] + own
+        rows += [contenders.running(options.against)] if options.against else []
+        with entered([replace(row, task=manifest.task) for row in rows], show) as entrants:
+            gc.collect()
+            gc.freeze()  # or whoever's turn it is pays for walking every library that the others loaded
+            if (busy := psutil.cpu_percent(1)) > BUSY:
+                notes.append(f"Other work took {busy:.0f}% of the processors just before the race, so trust no timing.")
+            races = [race(entrants, workload, manifest, options.plan, show) for workload in workloads]
+    gc.unfreeze()  # or Triton, which torch may have imported, prints its frozen objects at exit as leaks
+    return Report(
+        machine=cpu_name(), versions=_versions(), plan=options.plan, notes=notes, races=races, candidates=candidates
+    )
+
+
+def _on_gpu(options: Options) -> bool:
+    for_cpu = options.baseline or options.calibration
+    if for_cpu and options.device == "gpu":
+        raise BenchFailed("--baseline and --calibrate apply to the CPU's rows alone; leave out --device gpu")
+    if for_cpu or options.device == "cpu":
+        return False
+    try:
+        find_gpus()
+    except BackendUnavailable:
+        if options.device == "gpu":
+            raise
+        return False
+    return True
+
+
+def _detector_rows(options: Options, bundles: Sequence[Bundle]) -> tuple[Baseline, list[Contender]]:
+    """The RGB rows run on the CPU, so ours do too."""
+    from ..baselines.detr_weights import DetrWeights
+
+    if options.device == "gpu" or options.baseline:
+        raise BenchFailed("detectors race against RGB DETR on the CPU; leave out --device and --baseline")
+    return DetrWeights(), [
+        replace(contenders.ours(model, "cpu"), comparable=bundle.manifest.indices == tuple(CATEGORIES))
+        for model, bundle in zip(options.models, bundles, strict=True)
+    ]
+
+
+def _classifier_rows(options: Options, bundles: Sequence[Bundle], notes: list[str]) -> tuple[Baseline, list[Contender]]:
+    weights = RgbWeights(options.baseline, options.architecture, bundles[0].manifest.weights)
+    own = [contenders.twin(weights.original, options.models[0], "cpu")]
+    own += [contenders.ours(model, "cpu") for model in options.models]
+    theirs = weights.recipe.classes
+    if {len(bundle.manifest.labels) for bundle in bundles} == {theirs}:
+        return weights, own
+    notes.append(f"No answers are compared: the RGB weights have {theirs} classes, and one of our models has not.")
+    return weights, [replace(row, comparable=False) for row in own]
+
+
+def _calibration_note(calibration: Sequence[Path], candidates: Sequence[Candidate]) -> list[str]:
+    static = [each for each in candidates if RUNTIMES[each.runtime].calibrated]
+    if all(each.obstacle for each in static):
+        return [f"Static INT8 was not tried, so the tuned row may be slower than it could be: {static[0].obstacle}."]
+    if calibration:
+        return [f"Static INT8 was calibrated on {len(calibration)} images that were not raced."]
+    failed = any(each.check and not each.check.passes for each in static)
+    harm = (
+        "and failed the gate, so the tuned row may be slower than it could be" if failed else "which costs it accuracy"
+    )
+    return [
+        f"Static INT8 was calibrated on made-up pictures, {harm}. "
+        "Race a larger folder, or give it other photos with --calibrate DIR."
+    ]
+
+
+def calibration_files(folder: Path | None, workloads: Sequence[Workload]) -> list[Path]:
+    """The files of `folder`, or else the workloads' spare ones. None of them is raced, under any name."""
+    raced = {checksum(file) for workload in workloads for file in workload.files if file.is_file()}
+    offered = images_in(folder) if folder else [file for workload in workloads for file in workload.spare]
+    files = [file for file in spread(offered, 10 * MOST_CALIBRATION) if file.is_file() and checksum(file) not in raced]
+    if folder and not files:
+        raise BadData(f"every image in {folder} is also raced; calibrate on others")
+    return spread(files, MOST_CALIBRATION) if folder or len(files) >= LEAST_CALIBRATION // 2 else []
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for library in LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[library] = importlib.metadata.version(library)
+    return versions

@@ -1,0 +1,79 @@
+"""Heavy work in a process of its own, which never outlives the one that asked for it."""
+
+import contextlib
+import io
+import logging
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+
+import psutil
+
+from .errors import DCFormerError
+
+log = logging.getLogger(__name__)
+
+
+class BuildFailed(DCFormerError):
+    code = "build_failed"
+
+
+class Child:
+    """Runs a module. `report` gets each line of its log; without it, they go to our stderr."""
+
+    def __init__(self, module: str, *arguments: str, report: Callable[[str], None] | None = None) -> None:
+        level = logging.getLevelName(log.getEffectiveLevel())
+        self._report = report
+        self._process = psutil.Popen(
+            [sys.executable, "-P", "-m", module, level, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE if report else None,
+            errors="replace",
+        )
+
+    def lower_priority(self) -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self._process.nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 0) or min(self._process.nice() + 10, 19))
+
+    def wait(self, doing: str) -> None:
+        with self._process as process:
+            try:
+                if self._report:
+                    for line in filter(None, map(str.strip, process.stderr)):
+                        self._report(line)
+                said, status = process.stdout.read().strip().splitlines(), process.wait()
+            finally:
+                self.kill()
+        if status:
+            raise BuildFailed(said[-1] if said else f"{doing} ended with status {int(status)}; the log has the cause")
+
+    def kill(self) -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self._process.suspend()  # so that it starts no more
+            for process in (*self._process.children(recursive=True), self._process):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+
+def run_as_child(main: Callable[..., None]) -> None:
+    """The other end of `Child`. Standard output carries only the error."""
+    level, *arguments = sys.argv[1:]
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("dcformer").setLevel(level)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            main(*arguments)
+    except DCFormerError as error:
+        print(error)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # it returns only when the other end is gone
+    os._exit(1)

@@ -1,0 +1,25 @@
+"""A name or a path to a loaded model."""
+
+import os
+from collections.abc import Collection
+
+from ..frontend.image import warm_up
+from ..runtime.model import Model
+from ..runtime.scheduling.batcher import Batcher
+from ..runtime.selection import check_backend, open_backend
+from ..runtime.tasks.table import open_model
+from .store import resolve
+
+
+def load(
+    model: str | os.PathLike[str] | None = None,
+    *,
+    backend: str = "auto",
+    precision: str | None = None,
+    last: Collection[str] = (),
+) -> Model:
+    check_backend(backend)
+    bundle = resolve(model)
+    device = Batcher(open_backend(bundle, backend, precision, last))
+    warm_up()
+    return open_model(bundle, device)

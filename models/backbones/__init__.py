@@ -1,0 +1,1 @@
+"""The transformers that DCFormer can put behind its tokens."""

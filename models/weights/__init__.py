@@ -1,0 +1,1 @@
+"""Finds, reads and converts pretrained and trained weights, with their labels."""

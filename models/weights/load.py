@@ -1,0 +1,197 @@
+"""A preset, a run, a checkpoint or timm/NAME to a classifier with its weights and labels."""
+
+import contextlib
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from timm.data.imagenet_info import infer_imagenet_subset
+from timm.layers.activations import QuickGELU
+from timm.models.swin_transformer import SwinTransformer
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor
+
+from ...frontend.geometry import find_crop
+from ...frontend.spec import InputSpec, Scale, low_square
+from ..architecture import PATCH, BadArchitecture, SwinShape, TimmShape, Transformer, VitShape
+from ..backbones.timm import LUMA, TimmClassifier
+from ..build import rgb_architecture
+from ..classifier import Classifier
+from ..options import TIMM
+from ..presets import PRESETS, AnyPreset, Preset, UnknownModel, weights_of
+from ..transform import pixel_size, to_coefficients
+from .checkpoints import Hints, TimmModel, load_checkpoint, load_published
+from .convert import folded, from_timm
+from .labels import IMAGENET, BadLabels, read_labels, saved_labels
+from .original import Original
+from .pretrained import imagenet_labels, rgb_network
+from .recipe import names_multi_label
+from .saved import STEM
+from .trained import MODEL, BadCheckpoint, Trained, is_trained, load_validation
+
+log = logging.getLogger(__name__)
+EXACT = 1e-3  # the relative error in the logits that rounding explains
+
+
+@dataclass(frozen=True)
+class Opened:
+    model: Classifier
+    labels: Sequence[str]
+    provenance: str
+    original: Original | None = None  # what it was converted from
+    validation: Sequence[Path] = ()  # images that it was not trained on
+    activation: Literal["softmax", "sigmoid"] = "softmax"
+
+
+def open_weights(name: str, hints: Hints) -> Opened | Trained | AnyPreset:
+    """A detector comes back as it is stored. A preset's name wins over a path, and a path over timm's names."""
+    path = Path(name).expanduser()
+    if name in PRESETS or is_trained(path / MODEL if path.is_dir() else path):
+        if hints != Hints():
+            raise BadArchitecture(f"{name} brings its own labels and input; those options are for timm's checkpoints")
+        if name in PRESETS:
+            return PRESETS[name]
+        if (trained := Trained.load(path)).task != "classify":
+            return trained
+        validation = load_validation(path if path.is_dir() else path.parent)
+        return Opened(folded(trained.classifier()), trained.labels, trained.provenance, None, validation)
+    if (path / "manifest.json").is_file():
+        raise BadCheckpoint(f"{name} is a bundle; give the preset, run or checkpoint that it was exported from")
+    if path.exists():
+        return _converted(load_checkpoint(path, hints), hints, path.resolve().name)
+    if name.startswith(TIMM):
+        if hints.architecture or hints.size or hints.model_kwargs:
+            raise BadArchitecture(
+                f"{name} brings its own network, so leave out --architecture, --size or --model-kwargs"
+            )
+        return _converted(load_published(name.removeprefix(TIMM), hints), hints, name)
+    raise UnknownModel(
+        f"expected a run's folder, a checkpoint, timm/NAME or one of the presets {', '.join(PRESETS)}, got {name!r}"
+    )
+
+
+def open_preset(preset: Preset) -> Opened:
+    assert not isinstance(preset.shape, TimmShape)
+    original = rgb_network(weights_of(preset))
+    model = from_timm(original.state_dict(), preset.spec, preset.shape)
+    return Opened(
+        model, imagenet_labels(), replace(preset, draft=None).provenance, Original.fed_as(original, preset.spec)
+    )
+
+
+def open_classifier(name: str, hints: Hints) -> Opened:
+    weights = open_weights(name, hints)
+    if isinstance(weights, Preset):
+        return open_preset(weights)
+    if not isinstance(weights, Opened):
+        raise UnknownModel(f"expected a classifier, got the detector {name}")
+    return weights
+
+
+def rgb_crop(picture: Image.Image, spec: InputSpec) -> Tensor:
+    """uint8 [1, 3, crop, crop], as timm cuts it for an RGB network."""
+    rows, columns, *_ = find_crop(picture.height, picture.width, 1, spec)
+    box = columns.start, rows.start, columns.stop, rows.stop
+    cropped = picture.resize((spec.crop, spec.crop), Image.Resampling[spec.filter.upper()], box)
+    return torch.from_numpy(np.array(cropped)).permute(2, 0, 1)[None]
+
+
+def normalised(pixels: Tensor, spec: InputSpec) -> Tensor:
+    """[batch, 3, height, width] from 0 to 255, as an RGB network takes it."""
+    mean, std = (torch.tensor(values)[:, None, None] for values in (spec.mean, spec.std))
+    return (pixels / 255 - mean) / std
+
+
+@torch.no_grad()
+def conversion_error(model: Classifier, original: Callable[[Tensor], Tensor]) -> float:
+    """How far the logits are from the original's, on the same pixels and relative to their length."""
+    pixels = 255 * torch.rand(1, 3, *pixel_size(model.spec), generator=torch.Generator().manual_seed(0))
+    expected = original(normalised(pixels, model.spec))
+    return float(torch.dist(model(to_coefficients(pixels, model.spec)), expected) / expected.norm().clamp(min=1))
+
+
+def _converted(source: TimmModel, hints: Hints, origin: str) -> Opened:
+    """A plain Swin or ViT becomes a DCFormer. Any other network stays whole, behind an inverse DCT."""
+    original, network = source.original, source.original.network
+    if not network.num_classes:
+        raise BadArchitecture(f"expected a classifier, and {origin} has no classes")
+    labels = _labels(hints.labels, source, origin)
+    independent = len(labels) == 1 or hints.multi_label or source.multi_label or names_multi_label(hints.labels)
+    activation = "sigmoid" if independent else "softmax"
+    whole = rgb_architecture(TimmShape(source.name, source.arguments), original.config)
+    whole = replace(whole, spec=original.spec(whole.spec))
+    log.info("taking it as %s at %s", source.name, original)
+    log.info("scoring by %s: %s", activation, ", ".join([*map(repr, labels[:3]), *["..."] * (len(labels) > 3)]))
+    if model := _as_dcformer(original, whole.spec):
+        return Opened(model, labels, f"converted from {origin}", original, activation=activation)
+    model = TimmClassifier(whole, len(labels)).eval()
+    model.backbone = network
+    return Opened(model, labels, f"{origin}, behind an inverse DCT", original, activation=activation)
+
+
+def _as_dcformer(original: Original, spec: InputSpec) -> Classifier | None:
+    with contextlib.suppress(BadArchitecture, KeyError, RuntimeError, IndexError):  # a variant that ours does not match
+        if shape := _shape(original.network):
+            side = math.gcd(shape.patch, PATCH) if isinstance(shape, VitShape) else PATCH  # a patch is whole blocks
+            blocks, rest = divmod(spec.crop, side)
+            if rest:
+                return None
+            half_band = replace(spec, scales=(Scale(2 * side, side, (blocks, blocks), low_square(side)),))
+            model = from_timm(_state(original), half_band, shape)
+            if conversion_error(model, original) <= EXACT:
+                return model
+    return None
+
+
+def _state(original: Original) -> dict[str, Tensor]:
+    """Its tensors, with what a variant leaves out filled in."""
+    network = original.network
+    state = network.state_dict()
+    if original.is_grey:
+        state[STEM] = state[STEM] * torch.tensor(LUMA)[:, None, None]
+    state.setdefault("patch_embed.proj.bias", torch.zeros(len(state[STEM])))
+    if getattr(network, "no_embed_class", False):
+        state["pos_embed"] = F.pad(state["pos_embed"], (0, 0, 1, 0))
+    return state
+
+
+def _shape(network: Any) -> Transformer | None:
+    if isinstance(network, SwinTransformer):
+        stages: list[Any] = [stage.blocks for stage in network.layers]
+        heads = tuple(blocks[0].attn.num_heads for blocks in stages)
+        return SwinShape(network.embed_dim, tuple(map(len, stages)), heads, stages[0][0].window_size[0])
+    if isinstance(network, VisionTransformer) and hasattr(network.patch_embed, "patch_size"):
+        first: Any = network.blocks[0]
+        patch: Any = network.patch_embed.patch_size
+        return VitShape(
+            network.embed_dim,
+            (len(network.blocks),),
+            (first.attn.num_heads,),
+            patch[0],
+            epsilon=getattr(getattr(first, "norm1", None), "eps", VitShape.epsilon),
+            nonlinearity="quick_gelu" if any(isinstance(each, QuickGELU) for each in first.modules()) else "gelu",
+            layer_scale=1.0 if "ls1.gamma" in first.state_dict() else None,
+            pre_norm=bool(network.norm_pre.state_dict()),
+        )
+    return None
+
+
+def _labels(file: str | Path | None, source: TimmModel, origin: str) -> list[str]:
+    network = source.original.network
+    classes = network.num_classes
+    if file:
+        return read_labels(file, classes)
+    if source.labels:
+        return saved_labels(source.labels, classes, origin)
+    like_imagenet = infer_imagenet_subset(network)
+    if like_imagenet and origin == f"{TIMM}{source.name}":
+        return read_labels(IMAGENET, classes)
+    advice = f", or --labels {IMAGENET} if they are ImageNet's" if like_imagenet else ""
+    raise BadLabels(f"{origin} does not name its {classes} classes; give --labels FILE, with one name a line{advice}")

@@ -1,0 +1,113 @@
+"""The file that `dcformer train` writes and `dcformer export` reads."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import safetensors
+import safetensors.torch
+from pydantic import BaseModel, Field, ValidationError
+from torch import Tensor
+
+from ...common.errors import DCFormerError
+from ..architecture import Architecture
+from ..build import build
+from ..classifier import Classifier
+
+FORMAT_VERSION = 1
+MODEL = "model.safetensors"
+VALIDATION = "validation.json"
+KEY = "dcformer"  # in the file's metadata
+
+
+class BadCheckpoint(DCFormerError):
+    code = "bad_checkpoint"
+
+
+class _Header(BaseModel):
+    preset: str
+    task: Literal["classify", "detect"]
+    description: dict[str, Any]
+    labels: tuple[str, ...] = Field(min_length=1)
+    provenance: str
+    indices: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Trained:
+    preset: str
+    task: Literal["classify", "detect"]
+    description: dict[str, Any]  # a classifier's is its `Architecture`
+    labels: Sequence[str]
+    state: dict[str, Tensor]
+    provenance: str
+    indices: Sequence[int] = ()  # a detector's category ids
+
+    @classmethod
+    def of(cls, model: Classifier, preset: str, labels: Sequence[str], provenance: str) -> "Trained":
+        return cls(preset, "classify", model.architecture.to_json(), labels, model.state_dict(), provenance)
+
+    def classifier(self) -> Classifier:
+        try:
+            model = build(Architecture.from_json(self.description), len(self.labels))
+            model.load_state_dict(self.state)
+        except (ValidationError, RuntimeError) as error:
+            raise BadCheckpoint(
+                f"the weights do not fit their description: {' '.join(str(error).split())[:200]}"
+            ) from error
+        return model.eval()
+
+    def save(self, path: Path) -> None:
+        """The file appears whole or not at all."""
+        header = {"format_version": FORMAT_VERSION} | {name: getattr(self, name) for name in _Header.model_fields}
+        tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in self.state.items()}
+        partial = path.with_name(f".{path.name}.partial")
+        with partial.open("wb") as file:
+            file.write(safetensors.torch.save(tensors, {KEY: json.dumps(header)}))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+
+    @classmethod
+    def load(cls, path: Path) -> "Trained":
+        """`path` is the file, or its run's folder."""
+        path = path / MODEL if path.is_dir() else path
+        try:
+            fields = json.loads(_metadata(path)[KEY])
+            if (version := fields["format_version"]) > FORMAT_VERSION:
+                raise BadCheckpoint(f"{path} has format {version}, newer than {FORMAT_VERSION}; upgrade dcformer")
+            return cls(state=safetensors.torch.load_file(path), **dict(_Header.model_validate(fields)))
+        except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+            cause = " ".join(str(error).split())[:200]
+            raise BadCheckpoint(f"{path} is not a model that `dcformer train` wrote, or is damaged: {cause}") from error
+
+
+def _metadata(path: Path) -> dict[str, str]:
+    with safetensors.safe_open(path, "pt") as file:
+        return file.metadata() or {}
+
+
+def is_trained(path: Path) -> bool:
+    """Whether `dcformer train` wrote this file."""
+    try:
+        return KEY in _metadata(path)
+    except (OSError, safetensors.SafetensorError):
+        return False
+
+
+def save_validation(run: Path, files: Iterable[Path]) -> None:
+    """Note the images that the run did not train on, so that export can check lower precisions on them."""
+    listed = {"format_version": FORMAT_VERSION, "files": [str(file.absolute()) for file in files]}
+    (run / VALIDATION).write_text(json.dumps(listed))
+
+
+def load_validation(run: Path) -> list[Path]:
+    """Those that are still there. A run that has moved to another machine has none."""
+    try:
+        files = map(Path, json.loads((run / VALIDATION).read_bytes())["files"])
+        return [file for file in files if file.is_file()]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []

@@ -1,0 +1,1 @@
+"""A bundle: the folder that export writes and the service loads."""

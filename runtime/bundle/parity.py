@@ -1,0 +1,78 @@
+"""How far a lower precision or another device may stray from the model that was exported."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import safetensors.numpy
+
+from ..backend import Arrays, Backend
+from .folder import Bundle
+from .manifest import Activation, Graph
+
+TOLERANCE = {"float32": 1e-3, "float16": 0.03, "int8": 0.3}
+MAX_LOGIT_ERROR = 0.1  # the gate, where images are too few or too unreal to compare top classes
+KNOWN_ANSWERS = "answers.safetensors"  # `GRAPH/TENSOR` for each input and output; buckets share the first one's
+
+
+def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
+    """The worst image's error, relative to the length of what was expected, or to 1 if that is less."""
+    errors, lengths = (np.linalg.norm(each.reshape(len(each), -1), axis=1) for each in (found - expected, expected))
+    return float(np.max(errors / np.maximum(lengths, 1)))
+
+
+def logit_error(found: np.ndarray, expected: np.ndarray, activation: Activation) -> float:
+    """Over all images, relative to the logits' spread. Under a sigmoid, a shift of them all counts too."""
+    sides = found - expected, expected
+    error, size = (np.linalg.norm(x - x.mean(1, keepdims=True) * (activation == "softmax")) for x in sides)
+    return float(error / max(size, 1e-12))
+
+
+@dataclass(frozen=True)
+class Example:
+    """A few made-up pictures as a graph takes them, and what torch gave for them in float32."""
+
+    inputs: Arrays
+    outputs: Arrays
+
+    def __len__(self) -> int:
+        return len(next(iter(self.inputs.values())))
+
+    def pick(self, rows: np.ndarray) -> "Example":
+        return Example(*({name: array[rows] for name, array in side.items()} for side in (self.inputs, self.outputs)))
+
+    def check(self, what: str, found: Mapping[str, np.ndarray], precision: str, refusal: type[Exception]) -> float:
+        """The worst output's error. Raises if it is too large for `precision`."""
+        for name, expected in self.outputs.items():
+            if found[name].shape != expected.shape:
+                raise refusal(f"{what} gives {name} of shape {found[name].shape}, and its source {expected.shape}")
+        error = float(np.max([relative_error(found[name], expected) for name, expected in self.outputs.items()]))
+        if not error <= TOLERANCE[precision]:
+            raise refusal(f"{what} differs from its source by {error:.2g}, over the {TOLERANCE[precision]} allowed")
+        return error
+
+
+def known_answers(bundle: Bundle) -> dict[str, Example]:
+    """One for each served graph."""
+    manifest, tensors = bundle.manifest, safetensors.numpy.load_file(bundle.file(KNOWN_ANSWERS))
+
+    def example(name: str, graph: Graph) -> Example:
+        inputs = {}
+        for port in graph.inputs:
+            stored = tensors[f"{name}/{port.name}"]
+            missing = np.subtract((len(stored), *graph.shapes[port.name]), stored.shape)
+            inputs[port.name] = np.pad(stored, [(0, count) for count in missing])
+        return Example(inputs, {port.name: tensors[f"{name}/{port.name}"] for port in graph.outputs})
+
+    graphs = manifest.served_graphs.items()
+    return {name: example(manifest.buckets[0] if manifest.buckets else name, graph) for name, graph in graphs}
+
+
+def known_logit_error(backend: Backend) -> float:
+    """A classifier's on the answers that its bundle holds, in the pass where it is largest."""
+    errors = []
+    for graph, known in known_answers(backend.bundle).items():
+        images, expected = known.inputs["coefficients"], known.outputs["logits"]
+        found = [backend.run(graph, {"coefficients": [image]}, backend.lanes)["logits"] for image in images]
+        errors.append(logit_error(np.concatenate(found), expected, backend.bundle.manifest.activation))
+    return float(np.max(errors))

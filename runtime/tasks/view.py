@@ -1,0 +1,67 @@
+"""A model's input, turned back into a picture."""
+
+import base64
+import functools
+import io
+from typing import Self
+
+import numpy as np
+from PIL import Image
+from pydantic import BaseModel, Field
+
+from ...frontend.dct import LEVEL_SHIFT, RGB_TO_YCBCR, block_matrix
+from ...frontend.image import Header
+from ...frontend.spec import Channel, InputSpec, Scale
+from ..bundle.folder import Bundle
+from ..results import Answer
+
+_YCBCR_TO_RGB = np.linalg.inv(RGB_TO_YCBCR)
+
+
+class Kept(BaseModel):
+    block: int = Field(description="A block has this many frequencies a side")
+    frequencies: tuple[Channel, ...] = Field(description="Plane (Y, Cb, Cr), vertical and horizontal frequency")
+
+
+class View(Answer):
+    rows: int = Field(description="Of blocks")
+    columns: int
+    drafts: list[tuple[int, int]] = Field(description="Rows and columns of any cheaper passes, which come first")
+    kept: list[Kept] = Field(description="One for each size of block that the model reads")
+    png: str = Field(description="The inverse transform of the model's input, in base64")
+
+    @classmethod
+    def of(cls, bundle: Bundle, header: Header, spec: InputSpec, coefficients: np.ndarray) -> Self:
+        file = io.BytesIO()
+        Image.fromarray(picture(coefficients, spec)).save(file, "PNG", compress_level=1)
+        return cls(
+            model=bundle.name,
+            width=header.width,
+            height=header.height,
+            rows=spec.shape[0],
+            columns=spec.shape[1],
+            drafts=[bundle.manifest.graphs[step.graph].spec.shape[:2] for step in bundle.manifest.passes[:-1]],
+            kept=[Kept(block=scale.block, frequencies=scale.selection) for scale in spec.scales],
+            png=base64.b64encode(file.getvalue()).decode(),
+        )
+
+
+def picture(coefficients: np.ndarray, spec: InputSpec) -> np.ndarray:
+    """8-bit RGB [height, width, 3], with every frequency that the model does not get at zero."""
+    rows, columns, _ = coefficients.shape
+    inverse = _inverse(spec.with_grid(1, 1).scales)
+    side = inverse.shape[1]
+    blocks = np.tensordot(coefficients, inverse, 1) + LEVEL_SHIFT  # [rows, columns, side, side, 3]
+    return blocks.swapaxes(1, 2).reshape(rows * side, columns * side, 3).round().clip(0, 255).astype(np.uint8)
+
+
+@functools.lru_cache(16)
+def _inverse(scales: tuple[Scale, ...]) -> np.ndarray:
+    """[channel, row, column, colour]. Scales repeat each other's frequencies, hence least squares.
+
+    It is solved in YCbCr: the smallest RGB answer would put colour where only luma was kept.
+    """
+    side = max(scale.samples for scale in scales)
+    forward = np.concatenate([block_matrix(scale, side) for scale in scales]) @ _YCBCR_TO_RGB
+    inverse = np.linalg.pinv(forward.reshape(len(forward), -1), 1e-6).T.reshape(forward.shape)
+    return (inverse @ _YCBCR_TO_RGB.T).astype(np.float32)

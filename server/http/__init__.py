@@ -1,0 +1,1 @@
+"""The routes, and the reading of uploads."""

@@ -1,0 +1,1 @@
+"""Runs the service in several processes."""

@@ -1,0 +1,1 @@
+"""Finds the frequency channels that matter most, as DenseDCT does."""

@@ -1,0 +1,134 @@
+"""Classification, for the shared loop."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...models.build import build
+from ...models.dcformer import DCFormer
+from ...models.transform import to_coefficients
+from ...models.weights.pretrained import load_pretrained
+from ...models.weights.trained import MODEL, Trained, save_validation
+from ..batches import seed_all
+from ..data.seen import save_seen
+from ..distributed import World
+from ..files import write_record
+from ..mistakes import Outcome
+from ..progress import progress_bar
+from ..report import REPORT, Report
+from ..run import CACHE, began_on
+from ..settings import Settings
+from ..task import Groups, Task
+from .examples import gather_examples
+from .head import fit_head, head_input
+from .objective import SMOOTHING, Objective
+from .plan import make_plan
+from .store import Store
+
+log = logging.getLogger(__name__)
+
+_PROBED = 400  # images for a new head, or 20 of each class where that is more
+_QUICKER = 5  # the rate of a new head, and of biases and norms, over that of the pretrained matrices
+
+
+class Classification(Task):
+    def __init__(self, settings: Settings, folder: Path, world: World) -> None:
+        self.settings, self.folder, self.world = settings, folder, world
+        self.plan = make_plan(settings)
+        recipe, architecture = self.plan.recipe, self.plan.architecture
+        self.store = Store(folder / CACHE, architecture.spec)
+        self.examples = gather_examples(settings, self.store, world, began_on(folder))
+        self.augment = recipe.augmentation.of_picture(architecture.spec)
+
+        self.model = build(architecture, len(self.examples.labels), recipe.drop_path)
+        if recipe.keeps_early and isinstance(self.model, DCFormer):
+            for weight in self.model.early_weights():
+                weight.requires_grad_(False)
+        self.network = Objective(self.model, recipe.augmentation, recipe.decoder)
+        self.count = len(self.examples.train)
+        self.schedule = recipe.schedule.for_run(settings, self.count)
+        self.fingerprint = self.examples.fingerprint
+
+    def parameter_groups(self) -> Groups:
+        if self.plan.source is None:
+            return super().parameter_groups()
+        vectors = (each for each in self.model.parameters() if each.ndim == 1)
+        return self.groups_with([*self.model.head.parameters(), *vectors], _QUICKER)
+
+    def batch(self, indices: Sequence[int]) -> tuple[Tensor, Tensor]:
+        paths, labels = zip(*(self.examples.train[index] for index in indices), strict=True)
+        return torch.stack([self.augment(self.store.picture(path)) for path in paths]), torch.tensor(labels)
+
+    def spread(self, count: int) -> list[int]:
+        """Up to that many training examples, taken from each class in turn."""
+        seen, turns = Counter[int](), np.empty(self.count)
+        for index in np.random.RandomState(self.settings.seed).permutation(self.count):
+            label = self.examples.train[index].label
+            seen[label] += 1
+            turns[index] = seen[label]
+        return turns.argsort(kind="stable")[:count].tolist()
+
+    def start(self) -> None:
+        if self.plan.source is None:
+            return
+        load_pretrained(self.model, self.plan.source)
+        self.probe(_PROBED, SMOOTHING)
+
+    def settle(self) -> None:
+        if self.plan.recipe.refits_head:
+            self.probe(max(_PROBED, self.count // 2), smoothing=0)  # or its scores would be too modest
+
+    def probe(self, images: int, smoothing: float) -> None:
+        head = self.model.head
+        if not isinstance(head, nn.Linear) or head.bias is None:  # a few of timm's networks end otherwise
+            return
+        seed_all(self.settings.seed, self.world.rank, 3)
+        chosen = self.spread(max(images, 20 * self.model.classes))
+        log.info("fitting a new head to %d images", len(chosen))
+        self.model.eval()
+        found = []
+        with progress_bar(self.world) as bar, torch.no_grad(), self.world.autocast():
+            for indices in bar.track(self._in_parts(self.world.share(chosen)), description="new head"):
+                pixels, labels = self.batch(indices)
+                coefficients = to_coefficients(self.world.move(pixels), self.model.spec)
+                found.append((head_input(self.model, head, coefficients).cpu(), labels))
+        features, labels = (self.world.move(torch.cat(parts)) for parts in zip(*self.world.gather(found), strict=True))
+        weight, bias = fit_head(features, labels, self.model.classes, smoothing)
+        head.load_state_dict({"weight": weight, "bias": bias})
+
+    def _in_parts(self, indices: Sequence[int]) -> list[Sequence[int]]:
+        size = min(self.schedule.batch, self.schedule.micro_batch)
+        return [indices[start : start + size] for start in range(0, len(indices), size)]
+
+    def evaluate(self, last: bool) -> dict[str, float]:
+        """In float32 and on the service's own input, so that it measures the model that export writes."""
+        val, logits = self.to_validate(self.examples.val, last), []
+        with ThreadPoolExecutor(self.world.cores) as pool, progress_bar(self.world) as bar:
+            for indices in bar.track(self._in_parts(self.world.share(range(len(val)))), description="validation"):
+                coefficients = np.stack(list(pool.map(self.store.coefficients, (val[n].path for n in indices))))
+                logits.append(self.model(self.world.move(torch.from_numpy(coefficients))).cpu())
+        answers, truths = torch.cat(self.world.gather(logits)), torch.tensor([label for _, label in val])
+        scores, best = answers.softmax(1).max(1)
+        paths = (path.relative_to(self.settings.data) for path, _ in val)
+        outcomes = list(map(Outcome, paths, truths.tolist(), best.tolist(), scores.tolist()))
+        self.report = Report.of(self.examples.labels, outcomes)
+        return {
+            "validation loss": float(nn.functional.cross_entropy(answers, truths)),
+            "accuracy": self.report.accuracy,
+        }
+
+    def finish(self) -> list[str]:
+        source = self.plan.source
+        how = f"fine-tuned from {source.repository}" if source else "trained from scratch"
+        provenance = f"{self.settings.preset}, {how} on {self.count} images"
+        Trained.of(self.model, self.settings.preset, self.examples.labels, provenance).save(self.folder / MODEL)
+        save_validation(self.folder, [path for path, _ in self.examples.val])
+        save_seen(self.folder, self.examples.seen)
+        write_record(self.folder / REPORT, self.report)
+        return self.report.lines()

@@ -1,0 +1,1 @@
+"""Lists and splits the images of a data folder, for any task."""
