@@ -157,20 +157,15 @@ def bench(
 @contextlib.contextmanager
 def _progress() -> Iterator[Callable[[str, float], None]]:
     """A bar on a terminal, and a line for each step in a log. It has no thread, which would run during timings."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+    from ..common.progress import progress_bar
 
-    console = Console(stderr=True)
-    columns = (TimeElapsedColumn(), BarColumn(), TextColumn("{task.description}", markup=False))
-    with Progress(
-        *columns, console=console, auto_refresh=False, transient=True, disable=not console.is_terminal
-    ) as bar:
+    with progress_bar(threaded=False) as bar:
         task, last = bar.add_task("", total=100), ("", 0)
 
         def show(step: str, done: float) -> None:
             nonlocal last
             now = (printable(step), min(int(done * 100), 99))  # at 100 the clock would stop
-            if now[0] != last[0] and not console.is_terminal:
+            if now[0] != last[0] and bar.disable:
                 print(now[0], file=sys.stderr)
             if now != last:
                 bar.update(task, description=now[0], completed=now[1], refresh=True)

@@ -61,15 +61,10 @@ def run_job(
 
 def _progress(rows: Iterable[str], done: int, total: int) -> Iterator[str]:
     if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import MofNCompleteColumn, Progress
+        from ..common.progress import progress_bar
 
-        columns = *Progress.get_default_columns(), MofNCompleteColumn()
-        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task("", total=total, completed=done)
-            for row in rows:
-                yield row
-                bar.advance(task)
+        with progress_bar() as bar:
+            yield from bar.track(rows, total, done, description="")
         return
     due = time.monotonic() + LOG_SECONDS
     for count, row in enumerate(rows, done + 1):

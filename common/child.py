@@ -4,6 +4,8 @@ import contextlib
 import io
 import logging
 import os
+import runpy
+import signal
 import subprocess
 import sys
 import threading
@@ -63,7 +65,7 @@ def run_as_child(main: Callable[..., None]) -> None:
     level, *arguments = sys.argv[1:]
     logging.basicConfig(format="%(message)s")
     logging.getLogger("dcformer").setLevel(level)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    when_parent_ends(lambda: os._exit(1))
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             main(*arguments)
@@ -74,6 +76,17 @@ def run_as_child(main: Callable[..., None]) -> None:
         sys.exit(130)
 
 
-def _end_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # it returns only when the other end is gone
-    os._exit(1)
+def when_parent_ends(stop: Callable[[], object]) -> None:
+    """Call `stop` once the parent has gone, even by SIGKILL. The parent holds our standard input, and never writes."""
+
+    def watch() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        stop()
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+if __name__ == "__main__":  # runs a module as `python -m` does, and ends it with its parent
+    when_parent_ends(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    del sys.argv[0]
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

@@ -1,4 +1,4 @@
-"""The root of every error that a user is meant to read, and the errors about images."""
+"""The errors that a user is meant to read."""
 
 
 class DCFormerError(Exception):
@@ -72,3 +72,11 @@ class WrongTask(DCFormerError):
 
 class UnreadableFile(ImageError):
     code = "unreadable_file"
+
+
+class ExportFailed(DCFormerError):
+    code = "export_failed"
+
+
+class FolderInUse(ExportFailed):
+    code = "folder_in_use"

@@ -1,4 +1,4 @@
-"""Text from users and bundles, made safe to print and to store."""
+"""Text from users and bundles, made safe to print, to store and to compare."""
 
 import os
 import re

@@ -13,7 +13,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from .parity import ExportFailed, cpu_session
+from ..common.errors import ExportFailed
+from .parity import cpu_session
 
 Ranges = Mapping[str, np.ndarray]  # by the name of a layer's node, [2, inputs]: each channel's low and high
 SMOOTHING = 0.75  # how much of the evening out falls to the inputs; at 0.5 the error in the logits doubles

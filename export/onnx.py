@@ -12,10 +12,10 @@ import onnxscript.optimizer
 import torch
 from torch import Tensor, nn
 
+from ..common.errors import ExportFailed
 from ..models.classifier import Classifier
 from ..models.transform import BlockTransform
 from ..runtime.bundle.manifest import Tensor as Port
-from .parity import ExportFailed
 
 OPSET = 20  # LayerNormalization and Gelu are one node each
 FOLD_LIMIT = 1 << 24  # elements; high enough that transposed weights and attention masks become constants

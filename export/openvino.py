@@ -4,8 +4,8 @@ from pathlib import Path
 
 import openvino as ov
 
+from ..common.errors import ExportFailed
 from ..runtime.bundle.parity import Example
-from .parity import ExportFailed
 
 
 def write_ir(source: Path, example: Example, precision: str) -> tuple[str, float]:

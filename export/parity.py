@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..common.errors import DCFormerError
+from ..common.errors import ExportFailed
 from ..common.host import core_count
 from ..runtime.bundle.parity import Example
 
@@ -14,10 +14,6 @@ if TYPE_CHECKING:
 
 BATCHES = (1, 3)  # graphs are traced at 2
 SAMPLES = sum(BATCHES)
-
-
-class ExportFailed(DCFormerError):
-    code = "export_failed"
 
 
 def cpu_session(model: Path | bytes) -> "ort.InferenceSession":

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from ..common.errors import BadOption
+from ..common.files import atomic_folder
 from ..common.host import core_count
 from ..models.presets import Preset
 from ..models.weights.checkpoints import Hints
@@ -16,7 +17,6 @@ from ..runtime.bundle.folder import TRAINING_IMAGES
 from .classifier.bundle import export_classifier
 from .classifier.presets import write_preset
 from .detection.rcnn import export_rcnn
-from .staging import staged
 from .targets import check_targets
 
 
@@ -26,7 +26,7 @@ def export(
     """`name` is a preset, a run, a checkpoint or timm/NAME. A classifier is calibrated on `images`."""
     check_targets(targets)
     torch.set_num_threads(core_count())
-    with staged(out) as folder:
+    with atomic_folder(out) as folder:
         weights = open_weights(name, hints or Hints())
         source = Path(name).expanduser()
         if (record := (source.parent if source.is_file() else source) / TRAINING_IMAGES).is_file():

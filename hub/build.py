@@ -10,8 +10,8 @@ from ..common.child import run_as_child
 
 
 def main(name: str, folder: str) -> None:
+    from ..common.errors import FolderInUse
     from ..export.run import export
-    from ..export.staging import FolderInUse
 
     with contextlib.suppress(FolderInUse):  # another first start got there first
         export(name, Path(folder))

@@ -7,7 +7,6 @@ from ..frontend.image import warm_up
 from ..runtime.model import Model
 from ..runtime.scheduling.batcher import Batcher
 from ..runtime.selection import check_backend, open_backend
-from ..runtime.tasks.table import open_model
 from .store import resolve
 
 
@@ -22,4 +21,4 @@ def load(
     bundle = resolve(model)
     device = Batcher(open_backend(bundle, backend, precision, last))
     warm_up()
-    return open_model(bundle, device)
+    return Model(bundle, device)

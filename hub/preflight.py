@@ -28,7 +28,7 @@ def main(model: str, backend: str, precision: str, engines: str) -> None:
     Image.radial_gradient("L").convert("RGB").save(file, "JPEG")
     last = unbuilt_backends(bundle, backend, precision or None) if engines == "later" else ()
     with load(bundle.folder, backend=backend, precision=precision or None, last=last) as loaded:
-        (loaded.classify if loaded.info.task == "classify" else loaded.detect)(file.getvalue())
+        loaded.starter(loaded.task)(file.getvalue()).result()
 
 
 if __name__ == "__main__":

@@ -11,14 +11,13 @@ from ..frontend.sources import StablePath
 from .rows import row
 
 if TYPE_CHECKING:  # the command line imports this module before it prints its help
-    from ..runtime.bundle.manifest import Task
     from ..runtime.model import Model
 
 
 @dataclass(frozen=True)
 class Job:
-    task: "Task"
-    options: dict[str, Any]  # of `Model.classify` or `Model.detect`
+    task: str
+    options: dict[str, Any]  # the task's
     model: str | None
     backend: str
     precision: str | None
@@ -28,5 +27,6 @@ class Job:
 
     def rows(self, model: "Model", paths: Iterable[str]) -> Iterator[str]:
         sent, named = itertools.tee(paths)
-        each = model.classify_each if self.task == "classify" else model.detect_each
-        return map(row, map(stored_path, named), each(map(StablePath, sent), **self.options))
+        return map(
+            row, map(stored_path, named), model.each(map(StablePath, sent), model.starter(model.task, **self.options))
+        )

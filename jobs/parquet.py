@@ -2,26 +2,32 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import BaseModel
 
-from ..runtime.bundle.manifest import Task
+from ..runtime.tasks.table import TASKS
 
-_FOUND = [("index", pa.int32()), ("label", pa.string()), ("score", pa.float64())]
-_MASK = pa.struct([("size", pa.list_(pa.int32())), ("counts", pa.string())])
-_ANSWERS = {
-    "classify": ("predictions", pa.list_(pa.struct(_FOUND))),
-    "detect": ("detections", pa.list_(pa.struct([*_FOUND, ("box", pa.list_(pa.float64())), ("mask", _MASK)]))),
-}
+_SCALARS = {int: pa.int32(), float: pa.float64(), str: pa.string()}
 
 
-def encode(lines: list[str], task: Task) -> bytes:
-    text, number = pa.string(), pa.int32()
-    image = [("path", text), ("model", text), ("width", number), ("height", number)]
-    schema = pa.schema([*image, _ANSWERS[task], ("error", text), ("code", text)])
+def encode(lines: list[str], task: str) -> bytes:
+    text = pa.string()
+    schema = pa.schema([("path", text), *_columns(TASKS[task].result), ("error", text), ("code", text)])
     return _file(pa.Table.from_pylist([json.loads(line) for line in lines], schema))
+
+
+def _columns(result: type[BaseModel]) -> list[tuple[str, pa.DataType]]:
+    return [(name, _arrow_type(field.annotation)) for name, field in result.model_fields.items() if not field.exclude]
+
+
+def _arrow_type(annotation: Any) -> pa.DataType:
+    if arguments := get_args(annotation):  # a sequence, or an optional value
+        inner = _arrow_type(arguments[0])
+        return pa.list_(inner) if get_origin(annotation) in (list, tuple) else inner
+    return _SCALARS[annotation] if annotation in _SCALARS else pa.struct(_columns(annotation))
 
 
 def filtered(file: Path, kept: list[bool]) -> bytes:

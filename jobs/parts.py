@@ -7,7 +7,6 @@ is answered again, so a file has a row in one part or in none. Beside each part 
 import contextlib
 import itertools
 import json
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ..common.files import checksum
+from ..common.files import checksum, write_atomically
 from ..models.presets import PRESETS
 from ..runtime.bundle.folder import MANIFEST, Bundle
 from .cluster import CannotScale, require
@@ -24,7 +23,7 @@ from .rows import Format
 from .stamps import changed_at
 
 FORMAT_VERSION = 1
-RECORD, LOCK, PARTIAL = "_job.json", "_lock", "_partial"  # readers of data sets pass over names that start so
+RECORD, LOCK = "_job.json", "_lock"  # readers of data sets pass over names that start so
 _BEGAN = "began"  # in the record, in nanoseconds
 MAX_PART_BYTES = 64 << 20
 PART_SECONDS = 1, 300  # between these, a tenth of the time so far: little is lost, and a long job has few files
@@ -94,8 +93,8 @@ class Parts:
             content = parquet.encode(lines, self._job.task)
         self._number += 1
         file = self._folder / f"part-{self._number:06}.{self._kind}"
-        _put(_stamps_of(file), json.dumps({path: stamps[path] or "" for path, _ in rows}).encode())
-        _put(file, content)
+        write_atomically(_stamps_of(file), json.dumps({path: stamps[path] or "" for path, _ in rows}).encode())
+        write_atomically(file, content)
         self.rows += len(rows)
         self.errors += sum(code is not None for _, code in rows)
 
@@ -104,11 +103,11 @@ class Parts:
             file.unlink()
             _stamps_of(file).unlink(missing_ok=True)
         elif self._kind == "jsonl":
-            _put(file, b"\n".join([*itertools.compress(_lines(file), kept), b""]))
+            write_atomically(file, b"\n".join([*itertools.compress(_lines(file), kept), b""]))
         else:
             from . import parquet
 
-            _put(file, parquet.filtered(file, kept))
+            write_atomically(file, parquet.filtered(file, kept))
 
     def _read(self, file: Path) -> tuple[list[tuple[str, str | None]], dict[str, str]]:
         """Each row's path and error code, and the stamps."""
@@ -150,7 +149,7 @@ def open_parts(folder: Path, kind: Format, job: Job, bundle: Bundle) -> Iterator
         **job.options,
     }
     folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / RECORD).exists() and {file.name for file in folder.glob("[!.]*")} - {LOCK, PARTIAL}:
+    if not (folder / RECORD).exists() and {file.name for file in folder.glob("[!.]*")} - {LOCK}:
         raise CannotScale(f"{folder} holds other files; give --out a new or empty folder")
     try:
         held = FileLock(folder / LOCK).acquire(blocking=False)
@@ -163,7 +162,7 @@ def open_parts(folder: Path, kind: Format, job: Job, bundle: Bundle) -> Iterator
 def _claim(folder: Path, record: dict[str, Any], is_preset: bool) -> int:
     """Rows that answer different questions must not mix. Gives the time at which the job began."""
     if not (folder / RECORD).exists():
-        _put(folder / RECORD, json.dumps(record).encode())
+        write_atomically(folder / RECORD, json.dumps(record).encode())
     try:
         earlier = dict(json.loads((folder / RECORD).read_bytes()))
     except (ValueError, TypeError) as error:
@@ -176,13 +175,5 @@ def _claim(folder: Path, record: dict[str, Any], is_preset: bool) -> int:
             )
     if _BEGAN not in earlier:  # in the record, since a copy of the folder gets new times
         earlier[_BEGAN] = (folder / RECORD).stat().st_mtime_ns
-        _put(folder / RECORD, json.dumps(earlier, indent=2).encode())
+        write_atomically(folder / RECORD, json.dumps(earlier, indent=2).encode())
     return earlier[_BEGAN]
-
-
-def _put(path: Path, content: bytes) -> None:
-    with path.with_name(PARTIAL).open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    path.with_name(PARTIAL).replace(path)

@@ -13,10 +13,11 @@ from ray.exceptions import RayError
 
 from ..common.errors import DCFormerError, UnreadableFile
 from ..runtime.model import Model
+from ..runtime.tasks.table import TASKS
 from .cluster import CannotScale, Share, portable
 from .job import Job
 
-BLOCK_FILES = {"classify": 256, "detect": 16}  # a few seconds of one core
+BLOCK_FILES = 256  # to classify: a few seconds of one core
 RETRIES = 5  # of a block whose worker died; a file that kills every worker must not hold the job for ever
 
 
@@ -42,7 +43,7 @@ def rows(job: Job, paths: Sequence[str], share: Share) -> Iterator[str]:
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # nothing else bounds the retries
     workers = share.fitting()
-    size = max(1, min(BLOCK_FILES[job.task], len(paths) // (4 * workers)))
+    size = max(1, min(BLOCK_FILES // TASKS[job.task].cost, len(paths) // (4 * workers)))
     names = (list(map(os.fsencode, paths[start : start + size])) for start in range(0, len(paths), size))
     answered = ray.data.from_blocks([pa.table({"path": block}) for block in names]).map_batches(
         Worker,

@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from pathlib import Path
 
-from ..common.errors import WrongTask
 from ..common.text import real_path, stored_path
 from ..hub.store import resolve
+from ..runtime.tasks.table import check_task
 from .cluster import Share, connected
 from .job import Job
 from .parts import open_parts
@@ -29,8 +29,7 @@ def run(
 ) -> tuple[int, int]:
     """How many rows `out` holds at the end, and how many of them are errors. `search` gives the files."""
     bundle = resolve(job.model)
-    if bundle.manifest.task != job.task:
-        raise WrongTask(f"{bundle.name} does not {job.task}; use `dcformer {bundle.manifest.task}`, or another model")
+    check_task(bundle.name, bundle.manifest.task, job.task)
     with open_parts(out, kind, job, bundle) as parts:
         # Absolute, so that a file has one name however it is reached, and in every worker.
         paths = {stored_path(path): path for path in map(os.path.abspath, search(given))}

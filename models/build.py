@@ -1,4 +1,4 @@
-"""A description to a network."""
+"""Builds the torch network that an architecture describes, and counts its size."""
 
 from typing import Any
 

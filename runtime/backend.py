@@ -1,4 +1,4 @@
-"""The contract that every backend keeps."""
+"""The contracts that every backend keeps, and that every device in front of one keeps."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence

@@ -1,46 +1,31 @@
 """The one line that every task and interface goes through: probe, read, resample, infer, decode."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any, Self, cast, overload
 
+import numpy as np
 from PIL import Image
 
-from ..common.errors import BackendFailed, ImageError, WrongTask
+from ..common.errors import BackendFailed, BadBundle, ImageError
 from ..common.host import release_memory
 from ..frontend import image as coefficients
-from ..frontend.image import Header
 from ..frontend.inputs import is_one_image, taken
 from ..frontend.sources import Source, encoded
 from ..frontend.spec import InputSpec
-from .backend import Device
+from .backend import Arrays, Device
 from .bundle.folder import Bundle
-from .results import Classification, Detections, ModelInfo
+from .bundle.manifest import Manifest
+from .results import Answer, Classification, Detections, ModelInfo
 from .scheduling.workers import Workers
-from .tasks.view import View
+from .tasks.classify import CLASSIFY
+from .tasks.detect import DETECT
+from .tasks.table import TASKS, check_task
+from .tasks.task import Options, ReadImage, Stopwatch, Task
 
 MAX_AHEAD_BYTES = 256 << 20  # of files that have been taken from an iterator, and wait for their turn
-
-
-class Stopwatch:
-    """Milliseconds by stage. A job that is no longer wanted ends at its next lap."""
-
-    def __init__(self) -> None:
-        self.timings: dict[str, float] = {}
-        self._last = time.perf_counter()
-        self._stopped = False
-
-    def stop(self) -> None:
-        self._stopped = True
-
-    def lap(self, stage: str) -> None:
-        if self._stopped:
-            raise CancelledError
-        now = time.perf_counter()
-        self.timings[stage] = self.timings.get(stage, 0) + (now - self._last) * 1000
-        self._last = now
 
 
 class Model:
@@ -51,13 +36,16 @@ class Model:
     many images there are, and their `start_` forms return as soon as they have taken the image.
     """
 
-    front_end: Any = coefficients  # the benchmark's RGB twin brings its own
+    front_end: Any = coefficients  # the benchmark's RGB baselines are subclasses with another
 
     def __init__(self, bundle: Bundle, device: Device, workers: Workers | None = None) -> None:
         manifest = bundle.manifest
+        if manifest.task not in TASKS:
+            raise BadBundle(f"{bundle.name} has the task {manifest.task!r:.40}, which is unknown; upgrade dcformer")
         *_, last = manifest.served_graphs.values()
         self.bundle = bundle
         self.device = device
+        self.task = TASKS[manifest.task]
         self.name = bundle.name
         self.labels = manifest.labels
         self.spec = manifest.spec
@@ -72,6 +60,7 @@ class Model:
         self._closed = False
         self._owns_workers = workers is None
         self._workers = workers or Workers(depth=device.depth)
+        self.task.warm_up(self.info)
 
     @overload
     def classify(self, images: Source, top_k: int = 5) -> Classification: ...  # pyright: ignore[reportOverlappingOverload]
@@ -81,13 +70,13 @@ class Model:
         self, images: Source | Iterable[Source], top_k: int = 5
     ) -> Classification | list[Classification | ImageError]:
         """The `top_k` likeliest classes."""
-        return self._one_or_all(images, lambda image: self.start_classify(image, top_k))
+        return self._one_or_all(images, self.starter(CLASSIFY, top_k=top_k))
 
     def classify_each(self, images: Iterable[Source], top_k: int = 5) -> Iterator[Classification | ImageError]:
-        return self._each(images, lambda image: self.start_classify(image, top_k))
+        return self.each(images, self.starter(CLASSIFY, top_k=top_k))
 
     def start_classify(self, image: Source, top_k: int = 5) -> Future[Classification]:
-        raise WrongTask(f"{self.name} detects objects and does not classify; use detect, or another model")
+        return self.starter(CLASSIFY, top_k=top_k)(image)
 
     @overload
     def detect(self, images: Source, threshold: float = 0.5, masks: bool = False) -> Detections: ...  # pyright: ignore[reportOverlappingOverload]
@@ -99,25 +88,22 @@ class Model:
         self, images: Source | Iterable[Source], threshold: float = 0.5, masks: bool = False
     ) -> Detections | list[Detections | ImageError]:
         """The objects whose score reaches `threshold`."""
-        return self._one_or_all(images, lambda image: self.start_detect(image, threshold, masks))
+        return self._one_or_all(images, self.starter(DETECT, threshold=threshold, masks=masks))
 
     def detect_each(
         self, images: Iterable[Source], threshold: float = 0.5, masks: bool = False
     ) -> Iterator[Detections | ImageError]:
-        return self._each(images, lambda image: self.start_detect(image, threshold, masks))
+        return self.each(images, self.starter(DETECT, threshold=threshold, masks=masks))
 
     def start_detect(self, image: Source, threshold: float = 0.5, masks: bool = False) -> Future[Detections]:
-        raise WrongTask(
-            f"{self.name} classifies and does not detect objects; use classify, or a detector such as dct-detr-r50"
-        )
+        return self.starter(DETECT, threshold=threshold, masks=masks)(image)
 
-    def start_view(self, image: Source) -> Future[View]:
-        """The picture that the model's input holds. Where there are several passes, it is the last one's."""
-
-        def answer(header: Header, spec: InputSpec, spectrum: object, watch: Stopwatch) -> View:
-            return View.of(self.bundle, header, spec, self.front_end.resample(spectrum, spec))
-
-        return self._start(image, answer)
+    def starter[O: Options, A: Answer](self, task: Task[O, A], **options: Any) -> Callable[[Source], Future[A]]:
+        """Check that this model does `task` with these options, and give the function that starts it on an image."""
+        check_task(self.name, self.task.name, task.name)
+        chosen = task.options.of(**options)
+        chosen.check(self.info)
+        return lambda image: self.start(task.run, image, chosen)
 
     def abandon(self, future: Future) -> None:
         """Drop what a `start_` form began: at once if it is waiting, and otherwise at the end of its stage."""
@@ -137,55 +123,54 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start[T](self, image: Source, answer: Callable[[Header, InputSpec, object, Stopwatch], T]) -> Future[T]:
-        """Read an image on a worker, and have `answer` take it from its header, its own spec and its spectrum."""
+    def start[O: Options, A](self, run: Callable[[ReadImage, O], A], image: Source, options: O) -> Future[A]:
+        """Read an image on a worker thread, and hand it to `run` there."""
         if self._closed:
             raise BackendFailed(f"{self.name} is closed; load it again")
         watch = Stopwatch()
-        try:
-            source = taken(image)
-            if isinstance(source, Image.Image):
-                return self._start_decoded(source, answer, watch)
-        except ImageError as error:
-            return _failed(error)
 
-        def job() -> T:
+        def finish(header: coefficients.Header, spec: InputSpec, content: object) -> A:
+            size = header.width, header.height
+            return run(_ReadImage(self, self._workers, self.bundle.manifest, spec, *size, watch, content), options)
+
+        def from_file() -> A:
             watch.lap("queue")
-            data = encoded(source)
+            data = encoded(cast(Any, source))
             header = self.front_end.probe(data)
             spec = self.spec.fitted(header.width, header.height)
             watch.lap("probe")
             with self._workers.reserve(coefficients.peak_memory(header, spec)) as shrink:
                 watch.lap("queue")
-                spectrum = self.front_end.read(data, header, spec, self._workers.share())
+                content = self.front_end.read(data, header, spec, self._workers.share())
                 del data
-                shrink(self.front_end.held_memory(spectrum, spec))  # more wait for a GPU than are being read
+                shrink(self.front_end.held_memory(content, spec))  # more wait for a GPU than are being read
                 watch.lap("read")
-                return answer(header, spec, spectrum, watch)
+                return finish(header, spec, content)
 
-        return self._workers.submit(job, watch.stop)
-
-    def _start_decoded[T](
-        self, image: Image.Image, answer: Callable[[Header, InputSpec, object, Stopwatch], T], watch: Stopwatch
-    ) -> Future[T]:
-        """The caller's thread copies the little that the crop needs."""
-        header, pixels = coefficients.read_decoded(image, self.spec)
+        try:
+            source = taken(image)
+            if not isinstance(source, Image.Image):
+                return self._workers.submit(from_file, watch.stop)
+            header, pixels = coefficients.read_decoded(source, self.spec)  # copies the little that the crop needs
+        except ImageError as error:
+            return _failed(error)
         watch.lap("read")
 
-        def job() -> T:
+        def from_pixels() -> A:
             watch.lap("queue")
-            return answer(header, self.spec.fitted(header.width, header.height), pixels, watch)
+            return finish(header, self.spec.fitted(header.width, header.height), pixels)
 
-        return self._workers.submit(job, watch.stop)
+        return self._workers.submit(from_pixels, watch.stop)
 
     def _one_or_all[T](
         self, images: Source | Iterable[Source], start: Callable[[Source], Future[T]]
     ) -> T | list[T | ImageError]:
         if is_one_image(images):
             return start(cast(Source, images)).result()
-        return list(self._each(cast(Iterable[Source], images), start))
+        return list(self.each(cast(Iterable[Source], images), start))
 
-    def _each[T](self, images: Iterable[Source], start: Callable[[Source], Future[T]]) -> Iterator[T | ImageError]:
+    def each[T](self, images: Iterable[Source], start: Callable[[Source], Future[T]]) -> Iterator[T | ImageError]:
+        """The outcome of `start` for each image, in order. A few images are under way at a time."""
         if is_one_image(images):
             images = [cast(Source, images)]
         reused = not isinstance(images, Collection)  # an iterator may put its next image where the last one was
@@ -209,6 +194,31 @@ class Model:
         finally:
             for future, _ in ahead:
                 self.abandon(future)
+
+
+@dataclass(slots=True)
+class _ReadImage:
+    model: Model
+    workers: Workers
+    manifest: Manifest
+    spec: InputSpec
+    width: int
+    height: int
+    watch: Stopwatch
+    content: object  # coefficients or pixels, as the front end read them
+
+    def resample(self, spec: InputSpec) -> np.ndarray:
+        return self.model.front_end.resample(self.content, spec)
+
+    def infer(self, graph: str, inputs: Arrays) -> Arrays:
+        self.watch.lap("resample")
+        outputs = self.model.device.submit(graph, inputs, self.workers.share())
+        self.watch.lap("infer")
+        return outputs
+
+    def answer[A: Answer](self, kind: type[A], **fields: Any) -> A:
+        self.watch.lap("decode")
+        return kind(model=self.model.name, width=self.width, height=self.height, timings=self.watch.timings, **fields)
 
 
 def _failed(error: ImageError) -> Future[Any]:

@@ -1,3 +1,4 @@
+import graphlib
 import os
 import re
 import subprocess
@@ -5,6 +6,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import grimp
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -16,6 +18,14 @@ def test_every_package_ships():
     markers = [marker for top in ROOT.glob("*/__init__.py") for marker in top.parent.rglob("__init__.py")]
     found = {".".join(("dcformer", *marker.parent.relative_to(ROOT).parts)) for marker in markers}
     assert set(listed) == {"dcformer", *found}
+
+
+def test_no_module_imports_itself_through_others():
+    graph = grimp.build_graph("dcformer", exclude_type_checking_imports=True, cache_dir=None)
+    modules = [module for module in graph.modules if module != "dcformer" and not module.startswith("dcformer.tests")]
+    assert len(modules) > 300
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in modules}
+    graphlib.TopologicalSorter(imports).prepare()
 
 
 def test_links_between_the_docs_lead_somewhere():

@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.tensorboard import SummaryWriter
 
+from ..common.progress import progress_bar
 from .batches import Batches, seed_all
 from .distributed import World
 from .errors import BadRun, Diverged
-from .progress import progress_bar
 from .run import CURVES, load_checkpoint, save_checkpoint
 from .settings import Settings
 from .task import Task
@@ -91,7 +91,7 @@ class Loop:
     def epoch(self, title: str, end: int, loaded: Iterator[tuple[Any, ...]]) -> float:
         self.network.train()
         losses = []
-        with progress_bar(self.world) as bar:
+        with progress_bar(self.world.first) as bar:
             line = bar.add_task(title, total=self.batches.per_epoch, completed=self.step % self.batches.per_epoch)
             while self.step < end:
                 if time.monotonic() - self.saved_at > self.settings.save_every:

@@ -12,8 +12,9 @@ import torch
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
+from ..common.files import atomic_file, check_format
 from .errors import BadRun
-from .files import RECORD, check_version, read_record, replacing, write_record
+from .files import RECORD, read_record, write_record
 from .settings import Settings
 
 RECORD_VERSION, CHECKPOINT_VERSION = 2, 1
@@ -67,7 +68,7 @@ def _check_unused(folder: Path) -> None:
 
 def save_checkpoint(folder: Path, state: dict[str, Any]) -> None:
     try:
-        with replacing(folder / CHECKPOINT) as partial, partial.open("wb") as file:
+        with atomic_file(folder / CHECKPOINT) as partial, partial.open("wb") as file:
             torch.save({"format_version": CHECKPOINT_VERSION, **state}, file)
     except (OSError, RuntimeError) as error:  # torch's writer may wrap the one in the other
         cause = getattr(error, "strerror", None) or getattr(error.__context__, "strerror", error)
@@ -88,5 +89,5 @@ def load_checkpoint(folder: Path) -> dict[str, Any] | None:
         state = torch.load(path, map_location="cpu", weights_only=True)
     except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
         raise BadRun(f"{path} is damaged or not a checkpoint; restore it from a copy, or start a new run") from error
-    check_version(path, state, CHECKPOINT_VERSION)
+    check_format(path, state, CHECKPOINT_VERSION, BadRun)
     return state

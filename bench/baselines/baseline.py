@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...common.errors import ImageError
-from ...common.files import cache_folder, checksum
-from ...export.staging import staged
+from ...common.files import atomic_folder, cache_folder, checksum
 from ...frontend.sources import encoded
 from ..errors import BadData
 from ..race.report import Check
@@ -74,7 +73,7 @@ class Baseline(ABC):
         folder = cache_folder() / "baselines" / hashlib.sha256(repr(key).encode()).hexdigest()[:12]
         name = OPENVINO_GRAPH if runtime.library == "OpenVINO" else ONNX_GRAPH
         if not folder.exists():
-            with staged(folder) as partial, warnings.catch_warnings(action="ignore"):
+            with atomic_folder(folder) as partial, warnings.catch_warnings(action="ignore"):
                 if runtime == REFERENCE:
                     self.export(partial)
                 else:

@@ -4,12 +4,11 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from ...runtime.bundle.manifest import Task
 from ...runtime.results import Answer
 from .runtimes import RUNTIMES, TUNED, USUAL, Mode, Runtime
 
 
-def serve_plain(task: Task, answer: Callable[[bytes], Answer], port: int) -> None:
+def serve_plain(task: str, answer: Callable[[bytes], Answer], port: int) -> None:
     import uvicorn
     from fastapi import FastAPI, Request, Response
     from fastapi.concurrency import run_in_threadpool
@@ -33,7 +32,7 @@ def serve_plain(task: Task, answer: Callable[[bytes], Answer], port: int) -> Non
     uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning", access_log=False)
 
 
-def serve_baseline(task: Task, load: Callable[[Path, Runtime, Mode], object]) -> None:
+def serve_baseline(task: str, load: Callable[[Path, Runtime, Mode], object]) -> None:
     """The command line of an RGB row."""
     parser = argparse.ArgumentParser()
     parser.add_argument("graph", type=Path)

@@ -7,7 +7,8 @@ from PIL import Image
 from pydantic import BaseModel
 
 from ...runtime.results import Classification, Prediction
-from ...runtime.tasks.classify import Stopwatch, best_classes, softmax
+from ...runtime.tasks.classify import best_classes, softmax
+from ...runtime.tasks.task import Stopwatch
 from . import pixels
 from .networks import open_network
 from .plain import serve_baseline

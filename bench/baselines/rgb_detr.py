@@ -8,9 +8,9 @@ from PIL import Image
 
 from ...models.detr.coco import CATEGORIES
 from ...models.detr.preset import DETR_R50
-from ...runtime.model import Stopwatch
 from ...runtime.results import Detection, Detections
 from ...runtime.tasks.detect import decode
+from ...runtime.tasks.task import Stopwatch
 from . import pixels
 from .networks import open_network
 from .plain import serve_baseline

@@ -4,7 +4,8 @@ import numpy as np
 
 from ...common.errors import CorruptImage
 from ...runtime.results import Classification, Prediction
-from ...runtime.tasks.classify import Stopwatch, best_classes, softmax
+from ...runtime.tasks.classify import best_classes, softmax
+from ...runtime.tasks.task import Stopwatch
 
 
 def answer(logits: np.ndarray, watch: Stopwatch) -> Classification:

@@ -53,7 +53,7 @@ def rgb_bundle(bundle: Bundle, graphs: Sequence[str]) -> Bundle:
     """These graphs' ONNX files with their stems unfolded, kept in the cache so that their engines are built once."""
     import onnx
 
-    from ...runtime.backends.cuda.tensorrt.store import write_whole
+    from ...common.files import write_atomically
 
     manifest, files = bundle.manifest, dict[str, Path]()
     for name in graphs:
@@ -65,7 +65,7 @@ def rgb_bundle(bundle: Bundle, graphs: Sequence[str]) -> Bundle:
             (stem,) = (tensor for tensor in model.graph.initializer if tensor.name == product.input[1])
             weight = _transform(manifest.graphs[name].spec).T @ onnx.numpy_helper.to_array(stem)
             stem.CopyFrom(onnx.numpy_helper.from_array(weight.astype(np.float32), stem.name))
-            write_whole(files[name], memoryview(model.SerializeToString()))
+            write_atomically(files[name], model.SerializeToString(), sole_writer=False)
     changes = {
         "graphs": {n: manifest.graphs[n].model_copy(update={"files": {"float32": f.name}}) for n, f in files.items()},
         "passes": tuple(step for step in manifest.passes if step.graph in files),

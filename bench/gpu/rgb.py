@@ -20,7 +20,7 @@ from ...runtime.bundle.folder import Bundle
 from ...runtime.bundle.manifest import Manifest, Pass
 from ...runtime.results import BackendInfo, Classification
 from ...runtime.scheduling.batcher import Batcher
-from ...runtime.tasks.classify import Stopwatch
+from ...runtime.tasks.task import Stopwatch
 from .answer import answer
 from .cascade import Cascade, Stage
 from .networks import Networks, open_networks, patch_shape

@@ -18,7 +18,7 @@ from ...common.errors import ImageError
 from ...common.host import core_count
 from ...frontend.limits import MAX_BYTES
 from ...hub.store import resolve
-from ...runtime.tasks.classify import Stopwatch
+from ...runtime.tasks.task import Stopwatch
 from .answer import answer
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from ...models.weights.sources import SWIN_T_WEIGHTS
 from ...runtime.backends.cuda.devices import find_gpus
 from ...runtime.backends.cuda.lane import Lane
 from ...runtime.results import Classification
-from ...runtime.tasks.classify import Stopwatch
+from ...runtime.tasks.task import Stopwatch
 from ..baselines import pixels
 from ..baselines.plain import serve_plain
 from ..baselines.weights import SWIN_T

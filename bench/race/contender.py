@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from ...runtime.bundle.manifest import Task
 from .load import Endpoint
 
 Role = Literal["reference", "rival", "twin", "ours"]
@@ -25,5 +24,5 @@ class Contender:
     load: Callable[[], Model] | None = None  # to run it in this process
     service: tuple[str, ...] | Endpoint | None = None  # a module and its arguments, or a service that already runs
     comparable: bool = True  # whether its classes are the first contender's
-    task: Task = "classify"
+    task: str = "classify"
     runs_on: str | None = None  # a model of ours says so itself

@@ -15,7 +15,6 @@ from dataclasses import dataclass
 
 import psutil
 
-from ...runtime.bundle.manifest import Task
 from ..errors import BenchFailed
 from .load import Endpoint
 
@@ -49,14 +48,14 @@ class Service:
 
 
 @contextlib.contextmanager
-def started(service: Sequence[str] | Endpoint, task: Task = "classify") -> Iterator[Service]:
+def started(service: Sequence[str] | Endpoint, task: str = "classify") -> Iterator[Service]:
     """Run `python -m MODULE ARGUMENTS --port N`, and wait until its /readyz answers."""
     if isinstance(service, Endpoint):
         yield Service(service)
         return
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [sys.executable, "-P", "-m", "dcformer.bench.tether", *service, "--port", str(port)]
+    command = [sys.executable, "-P", "-m", "dcformer.common.child", *service, "--port", str(port)]
     # The user's settings for their own service, such as its address and keys, are not for this one.
     env = {k: v for k, v in os.environ.items() if not k.startswith("DCFORMER_") or k in KEPT_SETTINGS}
     with (

@@ -15,8 +15,9 @@ import onnx
 import torch
 from PIL import Image
 
-from ...common.files import cache_folder, checksum
+from ...common.files import cache_folder, checksum, write_atomically
 from ...export.detection.rcnn import DESIGN, StoredDesign, heads_graph, served_graphs, trunk_graph
+from ...frontend import image as coefficients
 from ...frontend.spec import InputSpec
 from ...hub.store import RECIPE, resolve
 from ...models.architecture import PATCH
@@ -26,12 +27,11 @@ from ...models.rcnn.cost import Parts, count
 from ...models.rcnn.design import Design
 from ...models.rcnn.model import Rcnn
 from ...models.rcnn.presets import COCO_CLASSES, RcnnPreset
-from ...runtime.backends.cuda.tensorrt.store import write_whole
 from ...runtime.bundle.folder import Bundle
 from ...runtime.bundle.manifest import Manifest
+from ...runtime.model import Model
 from ...runtime.scheduling.batcher import Batcher
 from ...runtime.selection import open_backend
-from ...runtime.tasks.detect import Detector
 from ..baselines.same_engine import PixelFrontEnd
 
 
@@ -51,7 +51,7 @@ class Side:
     design: Design
     classes: int
     bundle: Bundle | None = None
-    front_end: Any = Detector.front_end
+    front_end: Any = coefficients
 
     @classmethod
     def of(cls, model: str) -> "Side":
@@ -69,13 +69,13 @@ class Side:
     def cost(self) -> Parts:
         return count(self.design, self.classes)
 
-    def load(self, backend: str) -> Detector:
+    def load(self, backend: str) -> Model:
         """With only the bucket that is timed, so that no other is compiled."""
         bundle = self.bundle or self._seeded()
         manifest, place = bundle.manifest, self.design.buckets.index(self.design.widest)
         widest = {"buckets": (manifest.buckets[place],), "trunks": (manifest.trunks[place],)}
         bundle = replace(bundle, manifest=manifest.model_copy(update=widest))
-        model = Detector(bundle, Batcher(open_backend(bundle, backend)))
+        model = Model(bundle, Batcher(open_backend(bundle, backend)))
         model.front_end = self.front_end
         return model
 
@@ -98,5 +98,5 @@ class Side:
         path = cache_folder() / "baselines" / "rcnn" / f"{digest}.onnx"
         if not path.exists():
             torch.manual_seed(0)
-            write_whole(path, memoryview(export(Rcnn(self.design, self.classes)).SerializeToString()))
+            write_atomically(path, export(Rcnn(self.design, self.classes)).SerializeToString(), sole_writer=False)
         return path

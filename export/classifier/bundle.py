@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...common.errors import ExportFailed
 from ...models.weights.load import Opened, conversion_error
 from ...runtime.bundle.folder import Bundle
 from ...runtime.bundle.manifest import BFLOAT16, NUMBA, NUMBA_AVX2, Outcome, outcomes
@@ -25,7 +26,6 @@ from ..gate import (
     sent_on,
     torch_runner,
 )
-from ..parity import ExportFailed
 from ..samples import dead_leaves
 from .calibration import MIN_FITTED, calibrated, split_images
 from .network import described

@@ -8,8 +8,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from ...common.errors import ExportFailed
 from ...models.weights.sources import Pretrained
-from ..parity import ExportFailed
 
 FORMAT_VERSION = "2"
 

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ...common.errors import ExportFailed
 from ...runtime.backend import Arrays
 from ...runtime.backends.onnxruntime import run_session
 from ...runtime.bundle.parity import TOLERANCE, Example
-from ..parity import ExportFailed, cpu_session
+from ..parity import cpu_session
 
 STRAYS = 0.05  # the share of an image's objects, on either side, that may have no twin
 

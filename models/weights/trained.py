@@ -1,7 +1,6 @@
 """The file that `dcformer train` writes and `dcformer export` reads."""
 
 import json
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 
 from ...common.errors import DCFormerError
+from ...common.files import check_format, write_atomically
 from ..architecture import Architecture
 from ..build import build
 from ..classifier import Classifier
@@ -64,12 +64,7 @@ class Trained:
         """The file appears whole or not at all."""
         header = {"format_version": FORMAT_VERSION} | {name: getattr(self, name) for name in _Header.model_fields}
         tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in self.state.items()}
-        partial = path.with_name(f".{path.name}.partial")
-        with partial.open("wb") as file:
-            file.write(safetensors.torch.save(tensors, {KEY: json.dumps(header)}))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        write_atomically(path, safetensors.torch.save(tensors, {KEY: json.dumps(header)}))
 
     @classmethod
     def load(cls, path: Path) -> "Trained":
@@ -77,8 +72,7 @@ class Trained:
         path = path / MODEL if path.is_dir() else path
         try:
             fields = json.loads(_metadata(path)[KEY])
-            if (version := fields["format_version"]) > FORMAT_VERSION:
-                raise BadCheckpoint(f"{path} has format {version}, newer than {FORMAT_VERSION}; upgrade dcformer")
+            check_format(path, fields, FORMAT_VERSION, BadCheckpoint)
             return cls(state=safetensors.torch.load_file(path), **dict(_Header.model_validate(fields)))
         except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
             cause = " ".join(str(error).split())[:200]

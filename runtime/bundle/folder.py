@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from ...common.errors import BackendUnavailable, BadBundle
-from ...common.files import checksum
+from ...common.files import check_format, checksum
 from .manifest import FORMAT_VERSION, Manifest
 
 MANIFEST = "manifest.json"
@@ -34,11 +34,7 @@ class Bundle:
             raise BadBundle(f"{folder} is not a bundle: cannot read its {MANIFEST} ({error.strerror})") from error
         except ValueError as error:
             raise _damaged(folder, f"{MANIFEST} is not JSON ({error})") from error
-        version = fields.get("format_version") if isinstance(fields, dict) else None
-        if not isinstance(version, int):
-            raise _damaged(folder, f"{MANIFEST} has no format_version")
-        if version > FORMAT_VERSION:
-            raise BadBundle(f"the bundle {folder} has format {version}, newer than {FORMAT_VERSION}; upgrade dcformer")
+        check_format(folder / MANIFEST, fields, FORMAT_VERSION, BadBundle)
         try:
             return cls(folder, Manifest.model_validate(fields))
         except ValidationError as error:

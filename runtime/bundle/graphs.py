@@ -1,4 +1,4 @@
-"""An ONNX graph in float16. TensorRT takes its precision from the file, and so does ONNX Runtime."""
+"""Adapts a bundle's ONNX graph to a runtime: to float16, since the file sets the precision, and to fixed shapes."""
 
 from collections.abc import Mapping, Sequence
 

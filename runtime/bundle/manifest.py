@@ -7,7 +7,6 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validat
 from ...frontend.spec import InputSpec
 
 FORMAT_VERSION = 2  # the newest
-Task = Literal["classify", "detect"]
 Activation = Literal["softmax", "sigmoid"]
 Outcome = Literal["passed", "failed", "unchecked"]
 # Ways of running a classifier that may cost accuracy. AVX2 rounds more coarsely than the other instruction sets.
@@ -61,7 +60,7 @@ class Network(Record):
 
 
 class Manifest(Record):
-    task: Task
+    task: str
     weights: str  # where they came from
     graphs: dict[str, Graph]
     passes: tuple[Pass, ...] = ()  # a classifier's
@@ -113,7 +112,7 @@ class Manifest(Record):
     def _check_references(self) -> Self:
         served = self._served()
         if not served:
-            raise ValueError(f"the task {self.task} needs {'passes' if self.task == 'classify' else 'buckets'}")
+            raise ValueError("expected passes or buckets, which name the graphs to serve")
         if self.activation == "sigmoid" and len(self.passes) != 1:
             raise ValueError("expected one pass under a sigmoid: only a softmax's best score says how sure a draft is")
         if self.indices and len(self.indices) != len(self.labels):
@@ -131,7 +130,7 @@ class Manifest(Record):
         for name, graph in self.graphs.items():
             if "float32" not in graph.files:
                 raise ValueError(f"the graph {name!r} has no float32 file")
-        if self.task == "detect":
+        if self.buckets:
             spec = self.graphs[served[0]].spec
             for size in (spec.resize, spec.longest), (spec.longest, spec.resize):
                 self.bucket(spec.fitted(*size))
@@ -156,4 +155,4 @@ class Manifest(Record):
         raise ValueError(f"no bucket holds {rows}×{columns} blocks")
 
     def _served(self) -> tuple[str, ...]:
-        return tuple(step.graph for step in self.passes) if self.task == "classify" else self.buckets
+        return tuple(step.graph for step in self.passes) or self.buckets

@@ -1,4 +1,4 @@
-"""Gathers waiting images into batches and runs them. It never waits for more."""
+"""Shares a backend among this process's threads, in batches of the images that wait. It never waits for more."""
 
 import ctypes
 import logging

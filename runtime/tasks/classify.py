@@ -1,21 +1,13 @@
-"""Logits to labels, after as few passes as an image needs."""
+"""The task `classify`: logits to labels, after as few passes as an image needs."""
 
 from collections.abc import Callable
-from concurrent.futures import Future
 
 import numpy as np
-from pydantic import InstanceOf
+from pydantic import Field, InstanceOf
 
-from ...common.errors import BadOption
-from ...frontend.image import Header
-from ...frontend.sources import Source
-from ...frontend.spec import InputSpec
-from ..backend import Device
-from ..bundle.folder import Bundle
 from ..bundle.manifest import Activation
-from ..model import Model, Stopwatch
 from ..results import Answer, Classification, Prediction
-from ..scheduling.workers import Workers
+from .task import Options, ReadImage, Task, Tensors
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -36,55 +28,46 @@ def best_classes(scores: np.ndarray, count: int) -> list[int]:
     return best[np.lexsort((best, -scores[best]))].tolist()
 
 
+class ClassifyOptions(Options):
+    top_k: int = Field(default=5, ge=1, description="How many classes to name")
+
+
 class Scores(Answer):
     scores: InstanceOf[np.ndarray]  # of every class
 
 
-class Classifier(Model):
-    def __init__(self, bundle: Bundle, device: Device, workers: Workers | None = None) -> None:
-        super().__init__(bundle, device, workers)
-        self._activation = ACTIVATIONS[bundle.manifest.activation]
+def _classify(image: ReadImage, options: ClassifyOptions) -> Classification:
+    scores, passes = _scores(image)
+    labels = image.manifest.labels
+    best = [Prediction(index=i, label=labels[i], score=float(scores[i])) for i in best_classes(scores, options.top_k)]
+    return image.answer(Classification, predictions=best, passes=passes)
 
-    def start_classify(self, image: Source, top_k: int = 5) -> Future[Classification]:
-        if top_k < 1:
-            raise BadOption(f"expected a top_k of at least 1, got {top_k}")
 
-        def answer(header: Header, _: InputSpec, spectrum: object, watch: Stopwatch) -> Classification:
-            scores, passes = self._scores(spectrum, watch)
-            best = best_classes(scores, top_k)
-            predictions = [Prediction(index=i, label=self.labels[i], score=float(scores[i])) for i in best]
-            watch.lap("decode")
-            return Classification(
-                model=self.name,
-                width=header.width,
-                height=header.height,
-                predictions=predictions,
-                timings=watch.timings,
-                passes=passes,
-            )
+def _scores(image: ReadImage) -> tuple[np.ndarray, int]:
+    """The scores of the first pass that is sure enough, and how many passes that took."""
+    manifest = image.manifest
+    for count, step in enumerate(manifest.passes, 1):
+        graph = manifest.graphs[step.graph]
+        outputs = image.infer(step.graph, {graph.inputs[0].name: image.resample(graph.spec)})
+        scores = ACTIVATIONS[manifest.activation](outputs[graph.outputs[0].name])
+        image.watch.lap("decode")
+        if count == len(manifest.passes) or scores.max() >= step.confidence:
+            return scores, count
+    raise AssertionError("a classifier has at least one pass")
 
-        return self._start(image, answer)
 
-    def start_scores(self, image: Source) -> Future[Scores]:
-        def answer(header: Header, _: InputSpec, spectrum: object, watch: Stopwatch) -> Scores:
-            scores, _passes = self._scores(spectrum, watch)
-            return Scores(
-                model=self.name, width=header.width, height=header.height, scores=scores, timings=watch.timings
-            )
-
-        return self._start(image, answer)
-
-    def _scores(self, spectrum: object, watch: Stopwatch) -> tuple[np.ndarray, int]:
-        """The scores of the first pass that is sure enough, and how many passes that took."""
-        manifest = self.bundle.manifest
-        for count, step in enumerate(manifest.passes, 1):
-            graph = manifest.graphs[step.graph]
-            inputs = {graph.inputs[0].name: self.front_end.resample(spectrum, graph.spec)}
-            watch.lap("resample")
-            outputs = self.device.submit(step.graph, inputs, self._workers.share())
-            watch.lap("infer")
-            scores = self._activation(outputs[graph.outputs[0].name])
-            watch.lap("decode")
-            if count == len(manifest.passes) or scores.max() >= step.confidence:
-                return scores, count
-        raise AssertionError("a classifier has at least one pass")
+CLASSIFY = Task(
+    name="classify",
+    noun="a classifier",
+    summary="Name the likeliest classes",
+    default_model="dcformer-swin-t-fast",
+    options=ClassifyOptions,
+    result=Classification,
+    run=_classify,
+    tensors=Tensors(
+        declare=lambda model: {"scores": ("FP32", [-1, model.classes])},
+        run=lambda image, _: image.answer(Scores, scores=_scores(image)[0]),
+        stack=lambda answers: {"scores": np.array([answer.scores for answer in answers], np.float32)},
+        class_scores="scores",
+    ),
+)

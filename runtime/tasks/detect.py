@@ -1,4 +1,4 @@
-"""A whole image into its bucket, and a detector's outputs to boxes.
+"""The task `detect`: a whole image into its bucket, and a detector's outputs to boxes.
 
 Every detector's graph takes `coefficients` [rows, columns, channels], padded with zeros below and to the right, and
 `size`, the rows and columns that the image fills. For a fixed number of candidates it gives `scores` [n, classes],
@@ -8,20 +8,16 @@ over its box. A candidate whose scores are all 0 is an empty place. A graph may 
 """
 
 from collections.abc import Sequence
-from concurrent.futures import Future
 
 import numpy as np
+from pydantic import Field
 
-from ...common.errors import BadOption, WrongTask
-from ...frontend.image import Header
-from ...frontend.sources import Source
+from ...common.errors import WrongTask
 from ...frontend.spec import InputSpec
-from ..backend import Arrays, Device
-from ..bundle.folder import Bundle
-from ..model import Model, Stopwatch
-from ..results import Detection, Detections
-from ..scheduling.workers import Workers
+from ..backend import Arrays
+from ..results import Detection, Detections, ModelInfo
 from . import rle
+from .task import DeclaredTensors, Options, ReadImage, Task, Tensors
 
 MAX_DETECTIONS = 100
 MASK_THRESHOLD = "mask_threshold"
@@ -64,31 +60,69 @@ def decode(
     ]
 
 
-class Detector(Model):
-    def __init__(self, bundle: Bundle, device: Device, workers: Workers | None = None) -> None:
-        super().__init__(bundle, device, workers)
-        if self.info.masks:
-            rle.warm_up()
+class DetectOptions(Options):
+    threshold: float = Field(default=0.5, ge=0, le=1, description="The lowest score to report")
+    masks: bool = Field(default=False, description="Add each object's mask, where the model has them")
 
-    def start_detect(self, image: Source, threshold: float = 0.5, masks: bool = False) -> Future[Detections]:
-        if not 0 <= threshold <= 1:
-            raise BadOption(f"expected a threshold from 0 to 1, got {threshold}")
-        if masks and not self.info.masks:
-            raise WrongTask(f"{self.name} gives boxes but no masks; leave masks out, or use a Mask R-CNN")
+    def check(self, model: ModelInfo) -> None:
+        if self.masks and not model.masks:
+            raise WrongTask(f"{model.name} gives boxes but no masks; leave masks out, or use a Mask R-CNN")
 
-        def answer(header: Header, spec: InputSpec, spectrum: object, watch: Stopwatch) -> Detections:
-            manifest = self.bundle.manifest
-            bucket = manifest.bucket(spec)
-            inputs = padded(self.front_end.resample(spectrum, spec), manifest.graphs[bucket].spec)
-            if MASK_THRESHOLD in manifest.graphs[bucket].shapes:
-                inputs = {**inputs, MASK_THRESHOLD: np.array([threshold if masks else NO_MASKS], np.float32)}
-            watch.lap("resample")
-            outputs = self.device.submit(bucket, inputs, self._workers.share())
-            watch.lap("infer")
-            found = decode(outputs, self.labels, manifest.indices, header.width, header.height, threshold, masks)
-            watch.lap("decode")
-            return Detections(
-                model=self.name, width=header.width, height=header.height, detections=found, timings=watch.timings
-            )
 
-        return self._start(image, answer)
+def _detect(image: ReadImage, options: DetectOptions) -> Detections:
+    manifest, threshold, masks = image.manifest, options.threshold, options.masks
+    bucket = manifest.bucket(image.spec)
+    inputs = padded(image.resample(image.spec), manifest.graphs[bucket].spec)
+    if MASK_THRESHOLD in manifest.graphs[bucket].shapes:
+        inputs = {**inputs, MASK_THRESHOLD: np.array([threshold if masks else NO_MASKS], np.float32)}
+    outputs = image.infer(bucket, inputs)
+    found = decode(outputs, manifest.labels, manifest.indices, image.width, image.height, threshold, masks)
+    return image.answer(Detections, detections=found)
+
+
+def _declare(model: ModelInfo) -> DeclaredTensors:
+    return {
+        "count": ("INT32", [-1]),
+        "boxes": ("FP32", [-1, -1, 4]),
+        "scores": ("FP32", [-1, -1]),
+        "classes": ("INT32", [-1, -1]),
+        "labels": ("BYTES", [-1, -1]),
+        "size": ("INT32", [-1, 2]),
+        **({"masks": ("BYTES", [-1, -1])} if model.masks else {}),
+    }
+
+
+def _stack(answers: Sequence[Detections]) -> dict[str, np.ndarray]:
+    """Each image's row is padded to the longest."""
+    counts = [len(answer.detections) for answer in answers]
+    shape = len(answers), max(counts)
+    boxes, scores = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.float32)
+    classes, labels, masks = np.full(shape, -1, np.int32), np.full(shape, "", object), np.full(shape, "", object)
+    for row, answer in enumerate(answers):
+        for column, found in enumerate(answer.detections):
+            at = row, column
+            boxes[at], scores[at], classes[at], labels[at] = found.box, found.score, found.index, found.label
+            masks[at] = found.mask.counts if found.mask else ""
+    return {
+        "count": np.array(counts, np.int32),
+        "boxes": boxes,
+        "scores": scores,
+        "classes": classes,
+        "labels": labels,
+        "size": np.array([(answer.height, answer.width) for answer in answers], np.int32),
+        "masks": masks,
+    }
+
+
+DETECT = Task(
+    name="detect",
+    noun="a detector",
+    summary="Find the objects",
+    default_model="dct-detr-r50",
+    options=DetectOptions,
+    result=Detections,
+    run=_detect,
+    tensors=Tensors(declare=_declare, run=_detect, stack=_stack),
+    cost=8,
+    warm_up=lambda model: rle.warm_up() if model.masks else None,
+)

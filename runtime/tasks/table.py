@@ -1,15 +1,19 @@
-"""The kind of model that serves each task."""
+"""Every task. The first is the one whose default model is loaded when none is named."""
 
-from ..backend import Device
-from ..bundle.folder import Bundle
-from ..bundle.manifest import Task
-from ..model import Model
-from ..scheduling.workers import Workers
-from .classify import Classifier
-from .detect import Detector
+from typing import Any
 
-KINDS: dict[Task, type[Model]] = {"classify": Classifier, "detect": Detector}
+from ...common.errors import WrongTask
+from .classify import CLASSIFY
+from .detect import DETECT
+from .task import Task
+
+TASKS: dict[str, Task[Any, Any]] = {task.name: task for task in (CLASSIFY, DETECT)}
 
 
-def open_model(bundle: Bundle, device: Device, workers: Workers | None = None) -> Model:
-    return KINDS[bundle.manifest.task](bundle, device, workers)
+def check_task(model: str, its: str, asked: str) -> None:
+    """Refuse to ask a model, whose task is `its`, for another."""
+    if asked != its:
+        raise WrongTask(
+            f"{model} is {TASKS[its].noun}, not {TASKS[asked].noun}; "
+            f"use {its}, or a model such as {TASKS[asked].default_model}"
+        )

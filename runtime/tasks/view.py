@@ -3,17 +3,15 @@
 import base64
 import functools
 import io
-from typing import Self
 
 import numpy as np
 from PIL import Image
 from pydantic import BaseModel, Field
 
 from ...frontend.dct import LEVEL_SHIFT, RGB_TO_YCBCR, block_matrix
-from ...frontend.image import Header
 from ...frontend.spec import Channel, InputSpec, Scale
-from ..bundle.folder import Bundle
 from ..results import Answer
+from .task import Options, ReadImage
 
 _YCBCR_TO_RGB = np.linalg.inv(RGB_TO_YCBCR)
 
@@ -30,20 +28,19 @@ class View(Answer):
     kept: list[Kept] = Field(description="One for each size of block that the model reads")
     png: str = Field(description="The inverse transform of the model's input, in base64")
 
-    @classmethod
-    def of(cls, bundle: Bundle, header: Header, spec: InputSpec, coefficients: np.ndarray) -> Self:
-        file = io.BytesIO()
-        Image.fromarray(picture(coefficients, spec)).save(file, "PNG", compress_level=1)
-        return cls(
-            model=bundle.name,
-            width=header.width,
-            height=header.height,
-            rows=spec.shape[0],
-            columns=spec.shape[1],
-            drafts=[bundle.manifest.graphs[step.graph].spec.shape[:2] for step in bundle.manifest.passes[:-1]],
-            kept=[Kept(block=scale.block, frequencies=scale.selection) for scale in spec.scales],
-            png=base64.b64encode(file.getvalue()).decode(),
-        )
+
+def view_of(image: ReadImage, _: Options) -> View:
+    """The picture that the model's input holds. Where there are several passes, it is the last one's."""
+    manifest, spec, file = image.manifest, image.spec, io.BytesIO()
+    Image.fromarray(picture(image.resample(spec), spec)).save(file, "PNG", compress_level=1)
+    return image.answer(
+        View,
+        rows=spec.shape[0],
+        columns=spec.shape[1],
+        drafts=[manifest.graphs[step.graph].spec.shape[:2] for step in manifest.passes[:-1]],
+        kept=[Kept(block=scale.block, frequencies=scale.selection) for scale in spec.scales],
+        png=base64.b64encode(file.getvalue()).decode(),
+    )
 
 
 def picture(coefficients: np.ndarray, spec: InputSpec) -> np.ndarray:

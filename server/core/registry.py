@@ -7,15 +7,12 @@ from ...common.errors import BackendFailed, WrongTask
 from ...models.presets import DEFAULT_DETECTOR, UnknownModel
 from ...runtime.backend import Device
 from ...runtime.bundle.folder import Bundle
-from ...runtime.bundle.manifest import Task
 from ...runtime.model import Model
-from ...runtime.tasks.table import open_model
+from ...runtime.tasks.table import TASKS, check_task
 from ..errors import PreparationFailed, Preparing, Starting
 from ..settings import Settings
 from .resources import Resources
 from .state import Ledger
-
-_KINDS = {"classify": "classifier", "detect": "detector"}
 
 
 def standby_of(settings: Settings) -> str | None:
@@ -45,28 +42,28 @@ class Registry:
 
         Requests and their jobs each hold the model that they began with, so the last of them is the last reference.
         """
-        model = open_model(bundle, device, self._resources.workers(bundle.manifest.task, device.depth))
+        model = Model(bundle, device, self._resources.workers(bundle.manifest.task, device.depth))
         weakref.finalize(model, on_unused).atexit = False
         self._models = self._models | {model.name: model}
 
     def clear(self) -> None:
         self._models = {}
 
-    def find(self, name: str, task: Task | None = None) -> Model:
+    def find(self, name: str, task: str | None = None) -> Model:
         """With no name, the first model for the task."""
         self.check_started()
         models = self._models
         model = models.get(name) if name else next((m for m in models.values() if m.info.task == task), None)
         if model:
-            _check_task(model.name, model.info.task, task)
+            check_task(model.name, model.info.task, task or model.info.task)
             if failure := model.device.failure:
                 raise BackendFailed(failure)
             return model
         if self._standby and name in ("", self._standby):
-            _check_task(self._standby, "detect", task)
+            check_task(self._standby, "detect", task or "detect")
             raise self._ask_for_standby()
         if task and not name:
-            raise WrongTask(f"this service has no {_KINDS[task]}; start it with a --model that is one")
+            raise WrongTask(f"none of this service's models is {TASKS[task].noun}; start it with a --model that is one")
         names = ", ".join(filter(None, (*models, self.standby)))
         raise UnknownModel(f"expected one of the models {names}, got {name[:80]!r}")
 
@@ -92,8 +89,3 @@ class Registry:
             return PreparationFailed(f"{self._standby} could not be prepared: {notice.text}; ask again to retry")
         progress = f"{notice.seconds:.0f} s so far: {notice.text or 'starting'}"
         return Preparing(f"{self._standby} is being prepared for its first use ({progress}); try again shortly")
-
-
-def _check_task(name: str, its: str, asked: Task | None) -> None:
-    if asked and asked != its:
-        raise WrongTask(f"{name} is a {_KINDS[its]}, not a {_KINDS[asked]}; use /{its}, or another model")

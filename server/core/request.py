@@ -14,7 +14,6 @@ from starlette.requests import Request
 from starlette.types import Message, Send
 
 from ...common.errors import BackendFailed, DCFormerError
-from ...runtime.bundle.manifest import Task
 from ...runtime.model import Model
 from ...runtime.results import Answer
 from ..errors import ClientLeft, DeadlineExceeded, Overloaded, Preparing, Starting
@@ -67,7 +66,7 @@ class Call:
     def of(request: Request) -> "Call":
         return request.scope[_KEY]
 
-    def use(self, name: str, task: Task | None = None) -> Model:
+    def use(self, name: str, task: str | None = None) -> Model:
         """The model that this request is for."""
         model = self.registry.find(name, task)
         self._model, self._name = model, model.name

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ...common.host import core_count
-from ...runtime.bundle.manifest import Task
 from ...runtime.scheduling.workers import MEMORY_BUDGET, Budget, Shrink, Workers
 from .state import Ledger
 
@@ -19,17 +18,17 @@ DETECTION_MEMORY = 192 << 20  # a core; it holds a 12 MP photo
 
 
 class Resources:
-    def __init__(self, ledger: Ledger, process: int = 0, lock_files: Mapping[Task, int] | None = None) -> None:
+    def __init__(self, ledger: Ledger, process: int = 0, lock_files: Mapping[str, int] | None = None) -> None:
         """Several processes share a lock file for each task."""
         self.ledger = ledger
         self.process = process
         part, cores = MEMORY_BUDGET // ledger.processes, math.ceil(core_count() / ledger.processes)
-        sizes: dict[Task, int] = {"classify": max(part, MIN_MEMORY), "detect": max(part, DETECTION_MEMORY * cores)}
+        sizes: dict[str, int] = {"classify": max(part, MIN_MEMORY), "detect": max(part, DETECTION_MEMORY * cores)}
         self._budgets = {
             task: _BudgetPart(size, lock_files[task]) if lock_files else Budget(size) for task, size in sizes.items()
         }
 
-    def workers(self, task: Task, depth: int) -> Workers:
+    def workers(self, task: str, depth: int) -> Workers:
         threads = core_count() + depth if self.ledger.processes == 1 else depth  # there, one for each slot of its link
         return _ServiceWorkers(threads, self._budgets[task], self.ledger)
 

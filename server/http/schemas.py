@@ -8,7 +8,6 @@ from urllib.parse import parse_qsl
 from pydantic import BaseModel, ConfigDict, Field, SerializeAsAny, ValidationError
 
 from ...common.errors import DCFormerError
-from ...runtime.bundle.manifest import Task
 from ...runtime.results import Answer, ModelInfo
 from ..errors import BadQuery
 
@@ -21,7 +20,7 @@ class Query(BaseModel):
     model: str = Field(default="", description="A name from /models; by default the first for this task")
 
     @property
-    def task(self) -> Task | None:
+    def task(self) -> str | None:
         """What the model has to do. None: anything."""
         return "classify"
 
@@ -55,7 +54,7 @@ class DetectQuery(Query):
     masks: bool = Field(default=False, description="Add each object's mask, where the model has them")
 
     @property
-    def task(self) -> Task:
+    def task(self) -> str:
         return "detect"
 
 

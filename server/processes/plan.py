@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...common.host import memory_file
-from ...runtime.bundle.manifest import Task
 from ..settings import Settings
 
 MAX_FILES = 252  # Linux passes 253 in one message
@@ -26,7 +25,7 @@ class Plan:
     processes: int
     models: int  # how many links to wait for before it is ready
     ledger: int  # the file that holds it
-    locks: dict[Task, int]
+    locks: dict[str, int]
     channel: int  # a socket: connections come down it, and one byte goes up once the process is ready
 
     @property

@@ -14,10 +14,9 @@ from collections.abc import Callable
 
 from ...common.host import core_count, memory_file
 from ...runtime.backend import Backend
-from ...runtime.bundle.manifest import Task
 from ...runtime.scheduling.remote.link import Link
 from ...runtime.scheduling.remote.server import Owner
-from ...runtime.tasks.table import KINDS
+from ...runtime.tasks.table import TASKS
 from ..core.loader import Keeper
 from ..core.metrics import Metrics
 from ..core.state import Ledger
@@ -72,7 +71,7 @@ class Supervisor:
         self._settings = settings
         self._ledger_file = memory_file("dcformer-ledger")
         self._ledger = Ledger(processes, self._ledger_file)
-        self._locks: dict[Task, int] = {task: memory_file("dcformer-lock") for task in KINDS}
+        self._locks: dict[str, int] = {task: memory_file("dcformer-lock") for task in TASKS}
         self._metrics = Metrics(self._ledger, processes)
         self._keeper = Keeper(settings, self._offer, self._ledger.standby, self._metrics)
         self._owners: dict[str, Owner] = {}

@@ -12,12 +12,12 @@ import torch
 from tiny import tiny_model
 
 import dcformer
-from dcformer.common.errors import BadBundle
+from dcformer.common.errors import BadBundle, ExportFailed, FolderInUse
+from dcformer.common.files import atomic_folder
 from dcformer.export.answers import Sample
 from dcformer.export.int8 import measure_ranges, quantize
-from dcformer.export.parity import ExportFailed, check_onnx, cpu_session
+from dcformer.export.parity import check_onnx, cpu_session
 from dcformer.export.samples import dead_leaves
-from dcformer.export.staging import FolderInUse, staged
 from dcformer.frontend.decoding import served
 from dcformer.models.dcformer import BlockTransform
 from dcformer.runtime.bundle.folder import Bundle
@@ -153,7 +153,7 @@ def test_a_damaged_bundle_gives_one_clear_line(tiny_bundle, tmp_path, damage, me
 
 
 def test_a_failed_write_leaves_nothing_and_names_the_cause(tmp_path):
-    with pytest.raises(ExportFailed, match="No space left on device"), staged(tmp_path / "out") as folder:
+    with pytest.raises(ExportFailed, match="No space left on device"), atomic_folder(tmp_path / "out") as folder:
         (folder / "half").write_text("written")
         Path("/dev/full").write_text("the rest")
     assert [path.name for path in tmp_path.iterdir() if path.is_dir()] == []
@@ -162,7 +162,7 @@ def test_a_failed_write_leaves_nothing_and_names_the_cause(tmp_path):
 def test_what_a_killed_writer_left_is_not_kept(tmp_path):
     (tmp_path / ".out.partial").mkdir()
     (tmp_path / ".out.partial" / "half").touch()
-    with staged(tmp_path / "out") as folder:
+    with atomic_folder(tmp_path / "out") as folder:
         (folder / "whole").touch()
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["whole"]
 
@@ -170,6 +170,6 @@ def test_what_a_killed_writer_left_is_not_kept(tmp_path):
 def test_a_users_folder_is_never_overwritten(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / "notes.txt").write_text("mine")
-    with pytest.raises(FolderInUse), staged(tmp_path / "out"):
+    with pytest.raises(FolderInUse), atomic_folder(tmp_path / "out"):
         pass
     assert (tmp_path / "out" / "notes.txt").read_text() == "mine"

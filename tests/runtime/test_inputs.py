@@ -12,9 +12,9 @@ from plain_frontend import encode, picture
 
 import dcformer
 from dcformer.runtime.bundle.folder import Bundle
+from dcformer.runtime.model import Model
 from dcformer.runtime.scheduling.batcher import Batcher
 from dcformer.runtime.selection import open_backend
-from dcformer.runtime.tasks.classify import Classifier
 
 PICTURES = [picture(90, 80, seed) for seed in range(6)]
 FILES = [encode(each, "BMP") for each in PICTURES]  # of one length
@@ -113,7 +113,7 @@ def test_a_detector_takes_them_too(tiny_detector):
 
 def test_close_frees_the_backend_while_the_model_lives(tiny_bundle):
     backend = open_backend(Bundle.open(tiny_bundle), "onnxruntime")
-    model, freed = Classifier(backend.bundle, Batcher(backend)), weakref.ref(backend)
+    model, freed = Model(backend.bundle, Batcher(backend)), weakref.ref(backend)
     del backend
     model.classify(FILES)
     assert freed() is not None

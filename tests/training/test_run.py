@@ -153,7 +153,7 @@ def test_a_checkpoint_that_cannot_be_used_is_named(colours, finished):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 def test_a_full_disk_leaves_the_last_checkpoint_whole(finished):
     before = contents(finished)
-    (finished / ".partial-checkpoint.pt").symlink_to("/dev/full")
+    (finished / ".checkpoint.pt.partial").symlink_to("/dev/full")
     with pytest.raises(BadRun, match=r"cannot write .*checkpoint.pt: No space left"):
         runs.save_checkpoint(finished, checkpoint(finished))
     assert contents(finished) == before

@@ -5,11 +5,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ...common.progress import progress_bar
 from ...frontend.decoding import served
 from ...models.classifier import Classifier
 from ..classification.task import Classification
 from ..files import write_record
-from ..progress import progress_bar
 from ..settings import Settings
 from ..tasks import trained
 from .selection import HEAT, Heat
@@ -37,7 +37,7 @@ def measure_heat(task: Classification, images: int) -> Heat:
     masks = torch.eye(count + 1, count, device=world.device)  # the last keeps no channel at all
     total = torch.zeros(count, device=world.device)
     task.model.eval()
-    with progress_bar(world) as bar:
+    with progress_bar(world.first) as bar:
         for index in bar.track(world.share(chosen), description="heatmaps"):
             path, label = task.examples.train[index]
             coefficients = world.move(torch.from_numpy(served(path, spec)))

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from ...common.progress import progress_bar
 from ..data import format1
 from ..data.copies import conflicts, file_digest, without_trained
 from ..data.folders import Classes, Listing, files_of, list_data, name_skipped, only
 from ..data.splits import split_classes, split_copies_together
 from ..distributed import World
 from ..errors import BadData
-from ..progress import progress_bar
 from ..settings import Settings
 from .store import Store
 
@@ -58,7 +58,7 @@ class Inspection:
 
     def _each[Result](self, work: Callable[[Path], Result], files: Sequence[Path], title: str) -> list[Result]:
         mine = self.world.share(files)
-        with ThreadPoolExecutor(min(self.world.cores, _THREADS)) as pool, progress_bar(self.world) as bar:
+        with ThreadPoolExecutor(min(self.world.cores, _THREADS)) as pool, progress_bar(self.world.first) as bar:
             results = list(bar.track(pool.map(work, mine), len(mine), description=title))
         return self.world.gather(results)
 

@@ -11,13 +11,13 @@ import numpy as np
 from PIL import Image
 
 from ...common.errors import ImageError
+from ...common.files import atomic_file
 from ...frontend.decoding import decode, served, whole_picture
 from ...frontend.image import probe, read
 from ...frontend.sources import encoded
 from ...frontend.spec import InputSpec
 from ...models.transform import pixel_size
 from ..errors import BadData
-from ..files import replacing
 
 RECIPE = 2  # raise it when the same file starts to give other pixels
 _LARGE = 1_000_000  # pixels; ImageNet is nearly all below this, and would not fit a disk once decoded
@@ -47,8 +47,8 @@ class Store:
         except ImageError as error:
             return str(error).split(";")[0]  # the advice is for someone who sent a request
         if dear:
-            with replacing(self._kept(path, validation)) as partial:
-                np.save(partial, values)
+            with atomic_file(self._kept(path, validation)) as partial, partial.open("wb") as file:
+                np.save(file, values)
         return None
 
     def picture(self, path: Path) -> Image.Image:

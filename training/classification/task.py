@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...common.progress import progress_bar
 from ...models.build import build
 from ...models.dcformer import DCFormer
 from ...models.transform import to_coefficients
@@ -20,7 +21,6 @@ from ..data.seen import save_seen
 from ..distributed import World
 from ..files import write_record
 from ..mistakes import Outcome
-from ..progress import progress_bar
 from ..report import REPORT, Report
 from ..run import CACHE, began_on
 from ..settings import Settings
@@ -93,7 +93,7 @@ class Classification(Task):
         log.info("fitting a new head to %d images", len(chosen))
         self.model.eval()
         found = []
-        with progress_bar(self.world) as bar, torch.no_grad(), self.world.autocast():
+        with progress_bar(self.world.first) as bar, torch.no_grad(), self.world.autocast():
             for indices in bar.track(self._in_parts(self.world.share(chosen)), description="new head"):
                 pixels, labels = self.batch(indices)
                 coefficients = to_coefficients(self.world.move(pixels), self.model.spec)
@@ -109,7 +109,7 @@ class Classification(Task):
     def evaluate(self, last: bool) -> dict[str, float]:
         """In float32 and on the service's own input, so that it measures the model that export writes."""
         val, logits = self.to_validate(self.examples.val, last), []
-        with ThreadPoolExecutor(self.world.cores) as pool, progress_bar(self.world) as bar:
+        with ThreadPoolExecutor(self.world.cores) as pool, progress_bar(self.world.first) as bar:
             for indices in bar.track(self._in_parts(self.world.share(range(len(val)))), description="validation"):
                 coefficients = np.stack(list(pool.map(self.store.coefficients, (val[n].path for n in indices))))
                 logits.append(self.model(self.world.move(torch.from_numpy(coefficients))).cpu())

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from ...common.progress import progress_bar
 from ...frontend.decoding import served
 from ...models.options import Options
 from ...models.presets import find_preset
@@ -19,7 +20,6 @@ from ..data.seen import save_seen
 from ..distributed import World
 from ..errors import BadData
 from ..files import write_record
-from ..progress import progress_bar
 from ..report import REPORT, DetectionReport, mistake_lines
 from ..run import began_on
 from ..settings import ARCHITECTURE, Settings
@@ -80,7 +80,7 @@ class Detection(Task):
 
     def evaluate(self, last: bool) -> dict[str, float]:
         split = replace(self.validation, pictures=self.to_validate(self.validation.pictures, last))
-        with progress_bar(self.world) as bar:
+        with progress_bar(self.world.first) as bar:
             pictures = bar.track(self.world.share(split.pictures), description="validation")
             results = self.world.gather([result for picture in pictures for result in self.detect(picture)])
         masks = self.model.design.heads.masks

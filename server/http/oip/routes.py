@@ -54,7 +54,8 @@ async def infer(request: Request, name: str) -> Response:
     inference = await _run(length > _SMALL_JSON, lambda: parse(body, length))
     asked = outputs.wanted(model, inference)
     timeout = inference.parameters.timeout / 1e6 or None
-    answers = await call.run(inference.images, outputs.starter(model, inference, asked), timeout=timeout)
+    options, run = outputs.options(model, inference, asked), model.task.tensors.run
+    answers = await call.run(inference.images, lambda image: model.start(run, image, options), timeout=timeout)
     for number, answer in enumerate(answers):
         if isinstance(answer, BaseException):  # a tensor has no place for one image's error
             raise type(answer)(f"image {number}: {answer}") if isinstance(answer, ImageError) else answer
@@ -112,7 +113,8 @@ async def model_ready(request: Request, name: str) -> dict[str, Any]:
 
 @_about_a_model("GET")
 async def model_metadata(request: Request, name: str) -> dict[str, Any]:
-    declared = outputs.declared(_model(request, name))
+    model = _model(request, name)
+    declared = model.task.tensors.declare(model.info)
     return {
         "name": name,
         "versions": [VERSION],

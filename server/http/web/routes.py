@@ -7,7 +7,8 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ....runtime.bundle.manifest import Task
+from ....runtime.tasks.task import Options
+from ....runtime.tasks.view import view_of
 from ...core.request import Call
 from ..replies import reply
 from ..schemas import Query
@@ -23,7 +24,7 @@ _HEADERS = {
 }
 PAGE_FILES = {
     "/" if file.name == "index.html" else f"/web/{file.name}": (file.read_bytes(), _TYPES[suffix])
-    for file in (files("dcformer.server.web") / "static").iterdir()
+    for file in (files("dcformer.server.http.web") / "static").iterdir()
     if (suffix := file.name.rpartition(".")[2]) in _TYPES
 }
 
@@ -43,7 +44,7 @@ class ViewQuery(Query):
     model: str = Field(default="", description="A name from /models; by default the first classifier")
 
     @property
-    def task(self) -> Task | None:
+    def task(self) -> str | None:
         return None if self.model else "classify"
 
 
@@ -51,7 +52,7 @@ async def view(request: Request) -> Response:
     """One image as a model sees it: the coefficients that it is fed, transformed back into a picture."""
     call = Call.of(request)
     _, model, images = await call.read_images(ViewQuery, many=False)
-    (outcome,) = await call.run(images, model.start_view)
+    (outcome,) = await call.run(images, lambda image: model.start(view_of, image, Options()))
     if isinstance(outcome, BaseException):
         raise outcome
     return reply(outcome)

@@ -15,11 +15,11 @@ from tiny import tiny_model
 from tiny_timm import CLASSES, EDGES, SWIN, VIT, fine_detail, fine_tuned
 
 import dcformer
+from dcformer.common.errors import ExportFailed
 from dcformer.export.classifier.bundle import export_classifier, judge
 from dcformer.export.classifier.calibration import split_images, threshold
 from dcformer.export.classifier.passes import Step
 from dcformer.export.gate import FLOAT32, INT8, Verdict, sent_on
-from dcformer.export.parity import ExportFailed
 from dcformer.export.run import export
 from dcformer.export.samples import dead_leaves
 from dcformer.models.weights.checkpoints import Hints

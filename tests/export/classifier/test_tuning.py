@@ -3,9 +3,9 @@ import pytest
 import torch
 from tiny import tiny_model
 
+from dcformer.common.errors import ExportFailed
 from dcformer.export.classifier.refit import refit, refitted
 from dcformer.export.classifier.tuning import Tuning
-from dcformer.export.parity import ExportFailed
 from dcformer.export.samples import dead_leaves
 from dcformer.models.dcformer import BlockTransform
 from dcformer.models.weights.convert import with_window

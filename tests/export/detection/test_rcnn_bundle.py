@@ -17,9 +17,9 @@ import dcformer
 from dcformer.bench.race import rcnn_sides
 from dcformer.bench.rcnn_overfit import served_precision
 from dcformer.cli.main import app
+from dcformer.common.errors import ExportFailed
 from dcformer.export.detection.rcnn import MAPS, heads_graph
 from dcformer.export.detection.rcnn_parity import check_objects
-from dcformer.export.parity import ExportFailed
 from dcformer.models.rcnn.model import Rcnn
 from dcformer.models.weights.trained import Trained
 from dcformer.runtime.backends.cuda.tensorrt.libraries import TENSORRT_RTX

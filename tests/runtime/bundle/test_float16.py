@@ -6,9 +6,9 @@ import pytest
 
 from dcformer.runtime.bundle.folder import Bundle
 from dcformer.runtime.bundle.graphs import to_float16
+from dcformer.runtime.model import Model
 from dcformer.runtime.scheduling.batcher import Batcher
 from dcformer.runtime.selection import open_backend
-from dcformer.runtime.tasks.classify import Classifier
 
 
 @pytest.mark.parametrize("file", ["coefficients.onnx", "coefficients.int8.onnx"])
@@ -31,7 +31,7 @@ def test_the_default_model_passes_the_gate_in_float16(default_bundle, held_out, 
             return tmp_path / name
 
     bundle = Halved.open(default_bundle)
-    with Classifier(bundle, Batcher(open_backend(bundle, "openvino", "float32"))) as model:
+    with Model(bundle, Batcher(open_backend(bundle, "openvino", "float32"))) as model:
         said = np.array([answer.predictions[0].index for answer in model.classify(held_out.files, top_k=1)])
     assert (tmp_path / "draft.onnx").exists()
     assert np.mean(said == held_out.reference) >= 0.97

@@ -16,9 +16,9 @@ from dcformer.frontend.image import probe, read, resample
 from dcformer.frontend.limits import MAX_BYTES
 from dcformer.models.weights.convert import with_window
 from dcformer.runtime.bundle.folder import Bundle
+from dcformer.runtime.model import Model
 from dcformer.runtime.results import BackendInfo
 from dcformer.runtime.scheduling.workers import Budget, Workers
-from dcformer.runtime.tasks.classify import Classifier
 
 
 def jpeg(seed):
@@ -138,6 +138,6 @@ def test_images_that_wait_for_the_device_leave_room_to_read_more(default_bundle,
     info = BackendInfo(backend="held", precision="float16", device="none")
     device = SimpleNamespace(info=info, depth=128, submit=submit, close=lambda: None)
     dead_leaves(*size, 0).save(file := io.BytesIO(), "JPEG")
-    with Classifier(Bundle.open(default_bundle), device) as model:
+    with Model(Bundle.open(default_bundle), device) as model:
         answers = model.classify([file.getvalue()] * 128)
     assert [answer.predictions[0].index for answer in answers] == [7] * 128

@@ -5,8 +5,7 @@ import pytest
 from service import assert_error, has_ended, jpeg, linux_only, serving, wait_until
 
 import dcformer
-from dcformer.common.files import cache_folder
-from dcformer.export.staging import staged
+from dcformer.common.files import atomic_folder, cache_folder
 from dcformer.hub.store import cached_folder
 from dcformer.models.presets import DEFAULT, DEFAULT_DETECTOR, PRESETS
 
@@ -115,7 +114,7 @@ def test_a_failed_download_is_told_and_the_next_try_waits_for_another_builder(ca
     with serving("--backend", "onnxruntime", HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path / "hub")) as service:
         assert_error(service.detect(jpeg()), 503, "preparing")
         wait_until(lambda: "could not be prepared" in service.log.read_text(), 180)
-        with staged(cache) as folder:  # as another service on the same cache does
+        with atomic_folder(cache) as folder:  # as another service on the same cache does
             assert_error(service.detect(jpeg()), 503, "preparation_failed", "cannot download facebook/detr")
             wait_for_detection(service, f"building {DEFAULT_DETECTOR}")
             shutil.copytree(tiny_detector, folder, dirs_exist_ok=True)
@@ -132,7 +131,7 @@ def test_a_named_detector_is_loaded_at_the_start_and_alone(cache, tiny_detector)
 
 @pytest.mark.parametrize("end", ["terminate", "kill"])
 def test_a_preparation_runs_at_low_priority_and_ends_with_the_service(cache, end):
-    with staged(cache), serving("--backend", "onnxruntime") as service:  # the lock keeps its builder waiting
+    with atomic_folder(cache), serving("--backend", "onnxruntime") as service:  # the lock keeps its builder waiting
         wait_for_detection(service, f"building {DEFAULT_DETECTOR}")
         process = psutil.Process(service.process.pid)
         wait_until(lambda: len(process.children(recursive=True)) >= 2)

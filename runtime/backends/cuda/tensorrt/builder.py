@@ -8,10 +8,11 @@ from pathlib import Path
 import onnx
 
 from .....common.errors import BackendUnavailable, DCFormerError
+from .....common.files import write_atomically
 from ....bundle.graphs import fixed, to_float16
 from ..devices import find_gpus
 from .libraries import LIBRARIES, Library
-from .store import profiles, write_whole
+from .store import profiles
 
 
 def build(
@@ -40,9 +41,9 @@ def build(
             config.set_timing_cache(cache := config.create_timing_cache(b""), False)
     if (built := builder.build_serialized_network(network, config)) is None:
         raise BackendUnavailable("its builder gave no engine")
-    write_whole(engine, memoryview(built))
+    write_atomically(engine, memoryview(built), sole_writer=False)
     if cache is not None:
-        write_whole(timings, memoryview(cache.serialize()))
+        write_atomically(timings, memoryview(cache.serialize()), sole_writer=False)
 
 
 def main(name: str, gpu: str, sizes: str, *paths: str) -> None:

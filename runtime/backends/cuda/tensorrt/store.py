@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import os
 import re
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from .....common.errors import BackendUnavailable
-from .....common.files import cache_folder
+from .....common.files import cache_folder, write_atomically
 from ....bundle.folder import Bundle
 from ....bundle.manifest import Graph
 from ..batch_sizes import BUCKETS, batch_sizes
@@ -86,7 +85,7 @@ def engine_files(bundle: Bundle, library: Library, gpu: Gpu, graph: str, precisi
             yield cached
             raise BackendUnavailable(f"{library.name} cannot load the engine that it built for {graph}")
         except BackendUnavailable as error:
-            write_whole(cached.with_suffix(".failed"), memoryview(str(error).encode()))
+            write_atomically(cached.with_suffix(".failed"), str(error).encode(), sole_writer=False)
             raise
 
 
@@ -113,13 +112,3 @@ def build_engine(library: Library, gpu: Gpu | None, graph: Graph, source: Path, 
     if "not self-consistent" in built.stdout:  # only a warning to TensorRT, but the engine would fail on a batch
         engine.unlink()
         raise BackendUnavailable(f"{source.name} has a batch size baked in; export it with a dynamic batch axis")
-
-
-def write_whole(path: Path, content: memoryview) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
