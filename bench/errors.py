@@ -3,7 +3,7 @@
 from ..common.errors import DCFormerError
 
 
-class BadData(DCFormerError):
+class BadBenchData(DCFormerError):
     code = "bad_data"
 
 

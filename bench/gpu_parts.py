@@ -14,9 +14,9 @@ import numpy as np
 from ..frontend.sources import images_under
 from ..hub.store import resolve
 from ..runtime.backend import Backend
+from ..runtime.backends.table import BACKENDS, try_backends
 from ..runtime.bundle.folder import Bundle
 from ..runtime.bundle.parity import known_answers
-from ..runtime.selection import BACKENDS, try_backends
 from .gpu.nvjpeg import working_methods
 from .gpu.rgb import RgbSwin
 from .gpu.rows import raced_backends

@@ -16,7 +16,7 @@ from ..runtime.results import Detections
 from ..training.detection.coco import Split, read_split
 from ..training.detection.layouts import find_annotations
 from ..training.detection.scores import average_precision, coco_results
-from .errors import BadData
+from .errors import BadBenchData
 from .race.load import ask
 from .race.processes import started
 
@@ -26,7 +26,7 @@ PASS = 0.5  # AP50, of boxes and of masks
 def first_images(data: Path, count: int, folder: Path) -> Split:
     """Writes the first training images as a data set of their own, which validates on the same."""
     if (file := find_annotations(data, "train", "all")) is None:
-        raise BadData(f"expected training annotations in {data}")
+        raise BadBenchData(f"expected training annotations in {data}")
     content = json.loads(file.read_bytes())
     paths = {str(picture.id): picture.path for picture in read_split(file).pictures[:count]}
     images = [each | {"file_name": paths[key].name} for each in content["images"] if (key := str(each["id"])) in paths]

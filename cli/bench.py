@@ -18,7 +18,7 @@ from .options import BackendOption, ModelOption, PrecisionOption
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 
 
-class Device(enum.StrEnum):
+class DeviceKind(enum.StrEnum):
     auto = "auto"
     cpu = "cpu"
     gpu = "gpu"
@@ -45,7 +45,7 @@ def evaluate(
     precision: PrecisionOption = None,
 ) -> None:
     """Measure a classifier's accuracy, or a detector's AP, and list its mistakes. A broken image stops nothing."""
-    from ..bench.errors import BadData
+    from ..bench.errors import BadBenchData
     from ..bench.evaluation import classes, unseen
     from ..bench.evaluation import classification as evaluation
     from ..bench.evaluation import detection as objects
@@ -55,19 +55,19 @@ def evaluate(
     from ..training.detection import layouts
 
     if confusion and (confusion.suffix.lower() != ".png" or not confusion.parent.is_dir()):
-        raise BadData(f"expected --confusion to name a .png file in a folder that exists, got {confusion}")
+        raise BadBenchData(f"expected --confusion to name a .png file in a folder that exists, got {confusion}")
     bundle = resolve(model) if model else None
     if bundle.manifest.task == "detect" if bundle else layouts.is_coco(data):
         split, trained_on = unseen.unseen_objects(data, None if every else bundle)
         if results and (not results.parent.is_dir() or (results.exists() and layouts.holds_annotations(results))):
-            raise BadData(f"cannot write {results}: its folder is missing, or it holds a data set's annotations")
+            raise BadBenchData(f"cannot write {results}: its folder is missing, or it holds a data set's annotations")
         with load(model or DEFAULT_DETECTOR, backend=backend, precision=precision) as detector, _progress() as show:
             result, entries = objects.evaluate(detector, split, show, trained_on)
         print(result.model_dump_json() if as_json else tables.markdown(tables.of_detection(result)))
         if results:
             results.write_text(json.dumps(entries), encoding="utf-8")
     elif results:
-        raise BadData("--results needs a detector, and a data set in COCO's format")
+        raise BadBenchData("--results needs a detector, and a data set in COCO's format")
     else:
         folder, files, trained_on = unseen.unseen_classes(data, None if every else bundle)
         with load(model, backend=backend, precision=precision) as classifier, _progress() as show:
@@ -89,7 +89,7 @@ def bench(
         list[str] | None,
         typer.Option(metavar="NAME|DIR", help="Our rows; repeat it for more. Default: both Swin-T presets."),
     ] = None,
-    device: Annotated[Device, typer.Option(help="auto takes a GPU if there is one.")] = Device.auto,
+    device: Annotated[DeviceKind, typer.Option(help="auto takes a GPU if there is one.")] = DeviceKind.auto,
     against: Annotated[str | None, typer.Option(metavar="URL", help="Also race a service of yours.")] = None,
     against_field: Annotated[
         str | None, typer.Option(metavar="NAME", help="Send it images in this form field, not as the raw body.")
@@ -121,30 +121,30 @@ def bench(
     """Race DCFormer against its RGB original, or a detector against RGB DETR, on your images. It takes minutes."""
     from ..bench.race import rcnn, suite, tables
     from ..bench.race.load import Endpoint
-    from ..bench.race.report import Plan
+    from ..bench.race.report import RacePlan
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that everything is cleared away
-    options = suite.Options(
+    options = suite.BenchOptions(
         folders=folders or (),
-        models=model or suite.Options.models,
+        models=model or suite.BenchOptions.models,
         device=device,
         against=Endpoint(against, against_field, against_key) if against else None,
         baseline=baseline,
         architecture=architecture,
         calibration=calibrate,
         limit=limit,
-        plan=Plan(
+        plan=RacePlan(
             rounds=rounds, seconds=seconds, clients=tuple(sorted({1, *(clients or (2, 8))})), processes=processes
         ),
     )
     out.mkdir(parents=True, exist_ok=True)
     with _progress() as show:
         report = rcnn.run(options, show) if rcnn.is_asked_for(options) else suite.run(options, show)
-    text = tables.markdown(rcnn.tables(report) if isinstance(report, rcnn.Report) else tables.of_report(report))
+    text = tables.markdown(rcnn.tables(report) if isinstance(report, rcnn.RcnnReport) else tables.of_report(report))
     print(report.model_dump_json() if as_json else text)
     (out / "report.json").write_text(report.model_dump_json(indent=1), encoding="utf-8")
     (out / "report.md").write_text(text + "\n", encoding="utf-8")
-    if isinstance(report, rcnn.Report):
+    if isinstance(report, rcnn.RcnnReport):
         print(f"\nreport.json and report.md are in {printable(str(out))}", file=sys.stderr)
         return
 

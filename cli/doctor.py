@@ -12,8 +12,8 @@ def doctor(
 ) -> None:
     """Say what this machine has, which backend `auto` takes on it, and how to get a faster one."""
     from ..hub.store import resolve
+    from ..runtime.backends.table import BACKENDS
     from ..runtime.doctor import survey, trial
-    from ..runtime.selection import BACKENDS
 
     for name, found in survey().items():
         _row(name, found)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from ..models.options import Options
+    from ..models.options import ArchitectureOptions
     from ..models.presets import AnyPreset
 
 
@@ -17,10 +17,10 @@ def models(
     as_json: Annotated[bool, typer.Option("--json", help="Print them as JSON.")] = False,
 ) -> None:
     """List the presets with their parameters and GFLOPs, and say which are built."""
-    from ..models.options import PAPER_SIZE, Options
+    from ..models.options import PAPER_SIZE, ArchitectureOptions
     from ..models.presets import DEFAULT, DEFAULT_DETECTOR, PRESETS, find_preset
 
-    rows = [_row(find_preset(name), Options(size=size, tau=tau)) for name in names or PRESETS]
+    rows = [_row(find_preset(name), ArchitectureOptions(size=size, tau=tau)) for name in names or PRESETS]
     if as_json:
         print(json.dumps({"models": rows}))
         return
@@ -35,7 +35,7 @@ def models(
             print(f"  bundle:  {row['folder'] or 'built on first use'}")
 
 
-def _row(preset: "AnyPreset", options: "Options") -> dict[str, Any]:
+def _row(preset: "AnyPreset", options: "ArchitectureOptions") -> dict[str, Any]:
     from ..hub.store import cached_folder
     from ..models.options import configure
     from ..models.presets import DEFAULT, FROM_SCRATCH, Preset

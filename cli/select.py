@@ -44,13 +44,13 @@ def select(
 
     from ..training.channels.selection import HEAT, read_heat
     from ..training.files import write_record
-    from ..training.settings import Settings
+    from ..training.settings import RunSettings
 
     if images or not (resume and (out / HEAT).exists()):
         from ..training.channels.heatmaps import train_and_measure
 
         logging.getLogger("dcformer").setLevel(logging.INFO)
-        settings = Settings(preset="dcformer-swin-t", recipe="all-channels", **options)
+        settings = RunSettings(preset="dcformer-swin-t", recipe="all-channels", **options)
         if not train_and_measure(settings, out, resume, images or IMAGES):
             return
 

@@ -86,11 +86,11 @@ def train(
     """Train a preset on your own images. One that has weights is fine-tuned."""
     options = given(locals(), "out", "resume")
     from ..training.channels.selection import read_selection
-    from ..training.settings import Settings
+    from ..training.settings import RunSettings
 
     if selection:
         options["selection"] = [read_selection(path) for path in selection]
-    settings = Settings(**options)
+    settings = RunSettings(**options)
 
     from ..training import tasks
 

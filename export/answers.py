@@ -10,7 +10,7 @@ import torch
 
 from ..models.classifier import Classifier
 from ..models.transform import BlockTransform
-from ..runtime.bundle.parity import KNOWN_ANSWERS, Example
+from ..runtime.bundle.parity import KNOWN_ANSWERS, KnownAnswer
 from .parity import SAMPLES
 from .samples import dead_leaves
 
@@ -33,7 +33,7 @@ class Sample:
             return cls(pixels, coefficients.numpy(), model(coefficients).numpy())
 
 
-def write_answers(folder: Path, answers: Mapping[str, Example]) -> None:
+def write_answers(folder: Path, answers: Mapping[str, KnownAnswer]) -> None:
     tensors = {
         f"{graph}/{name}": np.ascontiguousarray(array)
         for graph, example in answers.items()

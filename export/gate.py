@@ -18,10 +18,10 @@ from ..common.progress import tracked
 from ..frontend.decoding import decode, served
 from ..models.weights.original import Original
 from ..runtime.backend import Backend
+from ..runtime.backends.table import try_backends
 from ..runtime.bundle.folder import Bundle
 from ..runtime.bundle.manifest import BFLOAT16, Activation
 from ..runtime.bundle.parity import MAX_LOGIT_ERROR, logit_error
-from ..runtime.selection import try_backends
 from ..runtime.tasks.classify import softmax
 from .classifier.passes import Step
 from .parity import cpu_session

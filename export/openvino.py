@@ -5,10 +5,10 @@ from pathlib import Path
 import openvino as ov
 
 from ..common.errors import ExportFailed
-from ..runtime.bundle.parity import Example
+from ..runtime.bundle.parity import KnownAnswer
 
 
-def write_ir(source: Path, example: Example, precision: str) -> tuple[str, float]:
+def write_ir(source: Path, example: KnownAnswer, precision: str) -> tuple[str, float]:
     """Write an `.xml` and a `.bin` beside an ONNX file. Gives the name of the first, and its error."""
     core, path = ov.Core(), source.with_suffix(".xml")
     ov.save_model(core.read_model(source), path, compress_to_fp16=False)

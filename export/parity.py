@@ -7,7 +7,7 @@ import numpy as np
 
 from ..common.errors import ExportFailed
 from ..common.host import core_count
-from ..runtime.bundle.parity import Example
+from ..runtime.bundle.parity import KnownAnswer
 
 if TYPE_CHECKING:
     import onnxruntime as ort
@@ -26,7 +26,7 @@ def cpu_session(model: Path | bytes) -> "ort.InferenceSession":
     return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
-def check_onnx(path: Path, example: Example, precision: str) -> float:
+def check_onnx(path: Path, example: KnownAnswer, precision: str) -> float:
     """Run `SAMPLES` inputs through an ONNX file, in batches of several sizes. Gives its error."""
     session, names = cpu_session(path), list(example.outputs)
     batches = [example.pick(rows).inputs for rows in np.split(np.arange(SAMPLES), np.cumsum(BATCHES)[:-1])]

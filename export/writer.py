@@ -12,10 +12,10 @@ from ..runtime.backends.cuda.tensorrt.libraries import LIBRARIES
 from ..runtime.bundle.folder import MANIFEST
 from ..runtime.bundle.graphs import to_float16
 from ..runtime.bundle.manifest import Graph, Manifest
-from ..runtime.bundle.parity import Example
+from ..runtime.bundle.parity import KnownAnswer
 from .answers import write_answers
-from .engines import add_engines
 from .parity import check_onnx
+from .tensorrt import add_engines
 
 HALVES = {  # what a file becomes once its float32 parts are float16, and the precision that it is then held to
     "float32": ("float16", "float16"),
@@ -30,9 +30,9 @@ class BundleFolder:
         self.targets = targets
         self.graphs: dict[str, Graph] = {}
         self.parity: dict[str, float] = {}
-        self.answers: dict[str, Example] = {}
+        self.answers: dict[str, KnownAnswer] = {}
 
-    def keep(self, name: str, versions: Mapping[str, onnx.ModelProto], example: Example) -> dict[str, str]:
+    def keep(self, name: str, versions: Mapping[str, onnx.ModelProto], example: KnownAnswer) -> dict[str, str]:
         """Write a graph in each of its precisions, and in the targets' forms. Gives `Graph.files`."""
         files = {}
         for precision, model in versions.items():
@@ -49,7 +49,7 @@ class BundleFolder:
                 fed = {key: x.astype(np.float16) if x.dtype == np.float32 else x for key, x in example.inputs.items()}
                 files[half], self.parity[path.name] = (
                     path.name,
-                    check_onnx(path, Example(fed, example.outputs), tolerance),
+                    check_onnx(path, KnownAnswer(fed, example.outputs), tolerance),
                 )
         return files
 

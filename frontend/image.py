@@ -24,7 +24,7 @@ from .pixels import LONGEST_EXACT, Pixels, read_pixels, resample_pixels, take_pi
 from .spec import InputSpec, Scale, low_square
 
 Encoded = bytes | bytearray | memoryview
-Spectrum = Band | Pixels
+Content = Band | Pixels
 
 # Peak bytes a pixel: the decoder's own buffers, Pillow's image, and its conversion to RGB.
 _PIXEL_BYTES = {"PNG": 12, "GIF": 13, "BMP": 9, "WebP": 20, "HEIC": 20, "AVIF": 28, "TIFF": 28}
@@ -89,14 +89,14 @@ def peak_memory(header: Header, spec: InputSpec) -> int:
     return memory + band + 64 * samples  # a few float32 copies of three planes
 
 
-def held_memory(spectrum: Spectrum, spec: InputSpec) -> int:
+def held_memory(content: Content, spec: InputSpec) -> int:
     """The bytes that an image holds once it has been read: its spectrum, and the model's input."""
-    if isinstance(spectrum, Band):
-        return spectrum.values.nbytes + 4 * math.prod(spec.shape)
-    return 4 * math.prod(spectrum.picture.size) + 4 * math.prod(spec.shape)
+    if isinstance(content, Band):
+        return content.values.nbytes + 4 * math.prod(spec.shape)
+    return 4 * math.prod(content.picture.size) + 4 * math.prod(spec.shape)
 
 
-def read(data: Encoded, header: Header, spec: InputSpec, threads: int = 1) -> Spectrum:
+def read(data: Encoded, header: Header, spec: InputSpec, threads: int = 1) -> Content:
     """Decode what `spec` needs. The result is the same for any number of `threads`, and does not refer to `data`.
 
     A spec of the whole image has to be `fitted` first.
@@ -127,9 +127,9 @@ def read_decoded(image: Image.Image, spec: InputSpec) -> tuple[Header, Pixels]:
         return header, take_pixels(image, find_crop(*stored, spec), spec)
 
 
-def resample(spectrum: Spectrum, spec: InputSpec) -> np.ndarray:
+def resample(content: Content, spec: InputSpec) -> np.ndarray:
     """Float32 [rows, columns, channels], for the spec that was read or for the same crop on a coarser grid."""
-    return resample_band(spectrum, spec) if isinstance(spectrum, Band) else resample_pixels(spectrum, spec)
+    return resample_band(content, spec) if isinstance(content, Band) else resample_pixels(content, spec)
 
 
 def warm_up() -> None:

@@ -4,9 +4,9 @@ import os
 from collections.abc import Collection
 
 from ..frontend.image import warm_up
+from ..runtime.backends.table import check_backend, open_backend
 from ..runtime.model import Model
 from ..runtime.scheduling.batcher import Batcher
-from ..runtime.selection import check_backend, open_backend
 from .store import resolve
 
 

@@ -10,7 +10,7 @@ import logging
 from PIL import Image
 
 from ..common.child import run_as_child
-from ..runtime.selection import unbuilt_backends
+from ..runtime.backends.table import unbuilt_backends
 from .load import load
 from .store import resolve
 
@@ -19,7 +19,7 @@ log = logging.getLogger("dcformer.hub")
 
 def main(model: str, backend: str, precision: str, engines: str) -> None:
     """`engines` is "build", or "later" where a backend that needs none will do."""
-    logging.getLogger("dcformer.runtime.selection").setLevel(logging.ERROR)  # the service will say the same
+    logging.getLogger("dcformer.runtime.backends.table").setLevel(logging.ERROR)  # the service will say the same
     bundle = resolve(model)
     for name in bundle.manifest.checksums:
         bundle.file(name)

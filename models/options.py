@@ -27,7 +27,7 @@ MAX_BLOCK = 32
 
 
 @dataclass(frozen=True)
-class Options:
+class ArchitectureOptions:
     """None leaves the preset's own."""
 
     size: int | None = None  # the crop's side, in the pixels that the DCT is taken of
@@ -43,7 +43,7 @@ class Options:
     crop: float | None = None  # the crop's share of the image's short side
 
 
-def configure(architecture: Architecture, options: Options, scratch: bool = False) -> Architecture:
+def configure(architecture: Architecture, options: ArchitectureOptions, scratch: bool = False) -> Architecture:
     """With `scratch`, a DCFormer starts from the paper's input, and not from the one that converted weights need."""
     _check_ranges(options)
     spec, front = architecture.spec, architecture.front or Front()
@@ -69,7 +69,7 @@ def _given[T](option: T | None, usual: T) -> T:
     return usual if option is None else option
 
 
-def _check_ranges(options: Options) -> None:
+def _check_ranges(options: ArchitectureOptions) -> None:
     choices = {"tau": (1, 2, 4), "compression": get_args(Compression), "domain": get_args(Domain)}
     for name, allowed in choices.items():
         if (value := getattr(options, name)) not in (None, *allowed):
@@ -83,7 +83,7 @@ def _check_ranges(options: Options) -> None:
         raise BadArchitecture("a selection takes the place of --compression, --tau and --domain; leave those out")
 
 
-def _front(front: Front, options: Options) -> Front:
+def _front(front: Front, options: ArchitectureOptions) -> Front:
     domain = options.domain or front.domain
     compression = options.compression or ("square" if domain == "rgb" else front.compression)
     if options.selection is not None:
@@ -93,7 +93,7 @@ def _front(front: Front, options: Options) -> Front:
     return Front(_given(options.tau, front.tau), compression, domain, _given(options.embedding, front.embedding))
 
 
-def _scale(scale: Scale, front: Front, options: Options, size: int, scratch: bool) -> Scale:
+def _scale(scale: Scale, front: Front, options: ArchitectureOptions, size: int, scratch: bool) -> Scale:
     block = _given(options.block, scale.block if options.selection is None else 8)
     if front.compression == "selection":
         return _selected(block, _grid(size, block), options.selection or scale.selection)
@@ -106,7 +106,7 @@ def _scale(scale: Scale, front: Front, options: Options, size: int, scratch: boo
     return Scale(block, samples, _grid(size, block), selections.get(front.compression, low_square(block)))
 
 
-def _dense_scales(scales: tuple[Scale, ...], options: Options, size: int) -> tuple[Scale, ...]:
+def _dense_scales(scales: tuple[Scale, ...], options: ArchitectureOptions, size: int) -> tuple[Scale, ...]:
     """`options.block` says which scale a selection is for."""
     block, grid = _given(options.block, scales[0].block), _grid(size, scales[0].block)
     if (
@@ -136,7 +136,7 @@ def _grid(size: int, block: int) -> tuple[int, int]:
     return size // block, size // block
 
 
-def _shape(shape: Shape, options: Options) -> Shape:
+def _shape(shape: Shape, options: ArchitectureOptions) -> Shape:
     if (name := options.backbone) is not None:
         if name not in BACKBONES and not name.startswith(TIMM):
             raise BadArchitecture(f"expected --backbone to be timm/NAME or one of {', '.join(BACKBONES)}, got {name!r}")

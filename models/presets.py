@@ -9,7 +9,7 @@ from ..frontend.spec import Channel, InputSpec, Scale, low_square, zigzag
 from .architecture import BACKBONES, Architecture, Front, Shape
 from .architecture import SwinShape as SwinShape
 from .detr.preset import DETR_R50, DetrPreset
-from .options import Options, configure
+from .options import ArchitectureOptions, configure
 from .rcnn.presets import RCNNS, RcnnPreset
 from .weights.sources import SWIN_B_WEIGHTS, SWIN_S_WEIGHTS, SWIN_T_WEIGHTS, VIT_B_WEIGHTS, Cost, Pretrained
 
@@ -77,7 +77,7 @@ def _converted(backbone: str, spec: InputSpec = _HALF_BAND) -> Architecture:
 
 
 def _from_scratch(backbone: str) -> Architecture:
-    return configure(_converted(backbone), Options(), scratch=True)
+    return configure(_converted(backbone), ArchitectureOptions(), scratch=True)
 
 
 def _lowest(luma: int, chroma: int, block: int) -> tuple[Channel, ...]:

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from .architecture import BadArchitecture
 from .backbones.pyramid import Pyramid
-from .backbones.swin import Block, Merge, Swin
+from .backbones.swin import PatchMerging, Swin, SwinBlock
 from .backbones.vit import Vit
 from .classifier import Classifier
 from .dcformer import DCFormer
@@ -72,10 +72,10 @@ def _(backbone: Swin, field: Tensor, weights: dict[Any, Tensor], levels: range) 
     first, *_ = stages = [backbone.stages[level] for level in levels]
     x = field.flatten()[first.grid.layout(0)] if levels[0] else field.flatten()
     for stage in stages:
-        if stage is not first and isinstance(stage.downsample, Merge):
+        if stage is not first and isinstance(stage.downsample, PatchMerging):
             x = x[stage.downsample.order].reshape(-1, 4).mean(1)
         for block in stage.blocks:
-            assert isinstance(block, Block)
+            assert isinstance(block, SwinBlock)
             x, mixing = x[block.order], weights[block.attn]
             x = x + (mixing @ x.reshape(len(mixing), -1, 1)).flatten()
     return x.mean()

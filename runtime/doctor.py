@@ -9,16 +9,16 @@ from ..common.errors import BackendUnavailable
 from ..common.host import cpu_features, cpu_name
 from .backends.cuda.devices import cuda_version, find_gpus, has_gpu
 from .backends.numba import isa
+from .backends.table import BACKENDS, try_backends
 from .bundle.folder import Bundle
 from .results import BackendInfo
-from .selection import BACKENDS, try_backends
 
 FEATURES = ("avx2", "avxvnni", "avx512f", "avx512vnni", "avx512bf16", "amx-int8", "neon", "dotprod")
 LIBRARIES = dict.fromkeys(("torch", "cuda-bindings", *(name for each in BACKENDS.values() for name in each.packages)))
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Diagnosis:
     chosen: BackendInfo | None
     refusals: dict[str, str]  # by backend, for those that `auto` tried first
     advice: list[str]
@@ -38,13 +38,13 @@ def survey() -> dict[str, str]:
     return found
 
 
-def trial(bundle: Bundle) -> Verdict:
+def trial(bundle: Bundle) -> Diagnosis:
     """Load the bundle as `auto` does, so that the verdict is no guess."""
     backend, refusals = try_backends(bundle, "auto", None)
     if backend:
         backend.close()
     chosen = backend.info if backend else None
-    return Verdict(chosen, refusals, _advice(chosen, refusals))
+    return Diagnosis(chosen, refusals, _advice(chosen, refusals))
 
 
 def _advice(chosen: BackendInfo | None, refusals: dict[str, str]) -> list[str]:

@@ -23,7 +23,7 @@ from .scheduling.workers import Workers
 from .tasks.classify import CLASSIFY
 from .tasks.detect import DETECT
 from .tasks.table import TASKS, check_task
-from .tasks.task import Options, ReadImage, Stopwatch, Task
+from .tasks.task import ReadImage, Stopwatch, Task, TaskOptions
 
 MAX_AHEAD_BYTES = 256 << 20  # of files that have been taken from an iterator, and wait for their turn
 
@@ -98,7 +98,7 @@ class Model:
     def start_detect(self, image: Source, threshold: float = 0.5, masks: bool = False) -> Future[Detections]:
         return self.starter(DETECT, threshold=threshold, masks=masks)(image)
 
-    def starter[O: Options, A: Answer](self, task: Task[O, A], **options: Any) -> Callable[[Source], Future[A]]:
+    def starter[O: TaskOptions, A: Answer](self, task: Task[O, A], **options: Any) -> Callable[[Source], Future[A]]:
         """Check that this model does `task` with these options, and give the function that starts it on an image."""
         check_task(self.name, self.task.name, task.name)
         chosen = task.options.of(**options)
@@ -123,7 +123,7 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def start[O: Options, A](self, run: Callable[[ReadImage, O], A], image: Source, options: O) -> Future[A]:
+    def start[O: TaskOptions, A](self, run: Callable[[ReadImage, O], A], image: Source, options: O) -> Future[A]:
         """Read an image on a worker thread, and hand it to `run` there."""
         if self._closed:
             raise BackendFailed(f"{self.name} is closed; load it again")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ..common.host import core_count
 from ..runtime.backend import Backend
-from ..runtime.selection import BACKENDS
+from ..runtime.backends.table import BACKENDS
 from .core.loader import open_backends
 from .core.registry import Registry
 from .errors import CannotServe

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from .distributed import World
+from .distributed import Distributed
 from .errors import BadRun
-from .task import Task
+from .task import TrainingTask
 
 
 def seed_all(*key: int) -> None:
@@ -34,13 +34,13 @@ class Part(NamedTuple):
 class Batches(Dataset[tuple[Any, ...]]):
     """An epoch is cut into batches of nearly one size, so that none is dropped and none is tiny."""
 
-    def __init__(self, task: Task, seed: int, world: World) -> None:
-        self.task, self.seed, self.world = task, seed, world
+    def __init__(self, task: TrainingTask, seed: int, distributed: Distributed) -> None:
+        self.task, self.seed, self.distributed = task, seed, distributed
         self.per_epoch = math.ceil(task.count / task.schedule.batch)
         self.steps = self.per_epoch * task.schedule.epochs
-        if (smallest := task.count // self.per_epoch) < world.size:
+        if (smallest := task.count // self.per_epoch) < distributed.size:
             raise BadRun(
-                f"expected an example for each of {world.size} processes in every step, got {smallest}; "
+                f"expected an example for each of {distributed.size} processes in every step, got {smallest}; "
                 "raise --batch-size or start fewer processes"
             )
 
@@ -48,9 +48,13 @@ class Batches(Dataset[tuple[Any, ...]]):
         epoch, place = divmod(step, self.per_epoch)
         start, stop = (self.task.count * edge // self.per_epoch for edge in (place, place + 1))
         batch = _order(self.seed, epoch, self.task.count)[start:stop]
-        mine = self.world.share(range(len(batch)))
+        mine = self.distributed.share(range(len(batch)))
         return [
-            Part(batch[places].tolist(), (self.seed, step, int(places[0])), len(places) * self.world.size / len(batch))
+            Part(
+                batch[places].tolist(),
+                (self.seed, step, int(places[0])),
+                len(places) * self.distributed.size / len(batch),
+            )
             for places in np.array_split(mine, math.ceil(len(mine) / self.task.schedule.micro_batch))
         ]
 
@@ -60,9 +64,9 @@ class Batches(Dataset[tuple[Any, ...]]):
 
     def loaded(self, first_step: int, workers: int | None) -> Iterator[tuple[Any, ...]]:
         """The examples of each part in turn, to the end of the run."""
-        on_gpu = self.world.device.type == "cuda"
+        on_gpu = self.distributed.device.type == "cuda"
         if workers is None:  # on a CPU they would only take cores from the model
-            workers = min(self.world.cores - 1, 12) if on_gpu else 0
+            workers = min(self.distributed.cores - 1, 12) if on_gpu else 0
         loader = DataLoader(
             self,
             batch_size=None,

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, distributed
+from torch import Tensor
+from torch import distributed as dist
 from torch.utils._pytree import tree_map_only
 
 from ..common.errors import DCFormerError
@@ -16,7 +17,7 @@ from .settings import Precision
 
 
 @dataclass(frozen=True)
-class World:
+class Distributed:
     rank: int
     size: int
     device: torch.device
@@ -41,12 +42,12 @@ class World:
         if self.size == 1:
             return items
         parts: list[Any] = [None] * self.size
-        distributed.all_gather_object(parts, items)
+        dist.all_gather_object(parts, items)
         return [item for part in parts for item in part]
 
     def mean(self, tensor: Tensor) -> Tensor:
         if self.size > 1:
-            distributed.all_reduce(tensor)
+            dist.all_reduce(tensor)
         return tensor / self.size
 
     def once[Item](self, work: Callable[[], Item]) -> Item:
@@ -63,7 +64,7 @@ class World:
         return outcome
 
 
-def find_world(precision: Precision) -> World:
+def find_distributed(precision: Precision) -> Distributed:
     rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     cores = max(core_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
     if torch.cuda.is_available():
@@ -72,21 +73,21 @@ def find_world(precision: Precision) -> World:
     else:
         device = torch.device("cpu")
         fastest = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-    return World(rank, size, device, fastest if precision == "auto" else getattr(torch, precision), cores)
+    return Distributed(rank, size, device, fastest if precision == "auto" else getattr(torch, precision), cores)
 
 
 @contextlib.contextmanager
-def joined(world: World) -> Iterator[None]:
-    torch.set_num_threads(min(torch.get_num_threads(), world.cores))
-    if world.device.type == "cuda":
-        torch.cuda.set_device(world.device)
+def joined(distributed: Distributed) -> Iterator[None]:
+    torch.set_num_threads(min(torch.get_num_threads(), distributed.cores))
+    if distributed.device.type == "cuda":
+        torch.cuda.set_device(distributed.device)
     else:
         reuse_memory(largest=128 << 20, spare=1 << 30)  # page faults would take a tenth of each step
-    if world.size == 1:
+    if distributed.size == 1:
         yield
         return
-    distributed.init_process_group("nccl" if world.device.type == "cuda" else "gloo")
+    dist.init_process_group("nccl" if distributed.device.type == "cuda" else "gloo")
     try:
         yield
     finally:
-        distributed.destroy_process_group()
+        dist.destroy_process_group()

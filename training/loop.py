@@ -16,25 +16,25 @@ from torch.utils.tensorboard import SummaryWriter
 
 from ..common.progress import progress_bar
 from .batches import Batches, seed_all
-from .distributed import World
+from .distributed import Distributed
 from .errors import BadRun, Diverged
 from .run import CURVES, load_checkpoint, save_checkpoint
-from .settings import Settings
-from .task import Task
+from .settings import RunSettings
+from .task import TrainingTask
 
 log = logging.getLogger(__name__)
 
 
 class Loop:
-    def __init__(self, task: Task, settings: Settings, folder: Path, world: World) -> None:
-        self.task, self.settings, self.folder, self.world = task, settings, folder, world
-        self.batches = Batches(task, settings.seed, world)
-        task.network.to(world.device)
+    def __init__(self, task: TrainingTask, settings: RunSettings, folder: Path, distributed: Distributed) -> None:
+        self.task, self.settings, self.folder, self.distributed = task, settings, folder, distributed
+        self.batches = Batches(task, settings.seed, distributed)
+        task.network.to(distributed.device)
         self.optimizer = torch.optim.AdamW(task.parameter_groups(), fused=True)
-        self.scaler = torch.GradScaler(world.device.type, enabled=world.dtype == torch.float16)
+        self.scaler = torch.GradScaler(distributed.device.type, enabled=distributed.dtype == torch.float16)
         self.step = 0
         self.restore()
-        self.network = DistributedDataParallel(task.network) if world.size > 1 else task.network
+        self.network = DistributedDataParallel(task.network) if distributed.size > 1 else task.network
         self.curves: SummaryWriter | None = None
         self.saved_at = time.monotonic()
 
@@ -53,7 +53,7 @@ class Loop:
         log.info("resuming after step %d of %d", self.step, self.batches.steps)
 
     def save(self) -> None:
-        if self.world.first:
+        if self.distributed.first:
             parts = {"network": self.task.network, "optimizer": self.optimizer, "scaler": self.scaler}
             state = {name: part.state_dict() for name, part in parts.items()}
             if self.curves:
@@ -69,12 +69,12 @@ class Loop:
         log.info(
             "training for %d steps on %d examples; %d × %s, in %s",
             *(steps, self.task.count),
-            *(self.world.size, self.world.device.type, str(self.world.dtype).removeprefix("torch.")),
+            *(self.distributed.size, self.distributed.device.type, str(self.distributed.dtype).removeprefix("torch.")),
         )
         loaded = self.batches.loaded(self.step, self.settings.workers)
         began, first_step = time.monotonic(), self.step
         with contextlib.ExitStack() as stack:
-            if self.world.first:  # the purge hides what a killed run drew after its last checkpoint
+            if self.distributed.first:  # the purge hides what a killed run drew after its last checkpoint
                 self.curves = stack.enter_context(SummaryWriter(self.folder / CURVES, purge_step=self.step + 1))
             for epoch in range(self.step // per_epoch + 1, schedule.epochs + 1):
                 title = f"epoch {epoch}/{schedule.epochs}"
@@ -91,7 +91,7 @@ class Loop:
     def epoch(self, title: str, end: int, loaded: Iterator[tuple[Any, ...]]) -> float:
         self.network.train()
         losses = []
-        with progress_bar(self.world.first) as bar:
+        with progress_bar(self.distributed.first) as bar:
             line = bar.add_task(title, total=self.batches.per_epoch, completed=self.step % self.batches.per_epoch)
             while self.step < end:
                 if time.monotonic() - self.saved_at > self.settings.save_every:
@@ -128,17 +128,17 @@ class Loop:
         parts, shares = self.batches.parts(self.step), []
         losses: dict[str, Tensor] = {}
         for part in parts:
-            batch = self.world.move(next(loaded))
+            batch = self.distributed.move(next(loaded))
             seed_all(*part.key, 2)
             with contextlib.ExitStack() as stack:
                 if isinstance(self.network, DistributedDataParallel) and part is not parts[-1]:
                     stack.enter_context(self.network.no_sync())
-                with self.world.autocast():
+                with self.distributed.autocast():
                     losses = self.network(*batch)
                 weighted = part.weight * torch.stack([loss.float() for loss in losses.values()])
                 self.scaler.scale(weighted.sum()).backward()
             shares.append(weighted.detach())
-        return dict(zip(losses, self.world.mean(torch.stack(shares).sum(0)).tolist(), strict=True))
+        return dict(zip(losses, self.distributed.mean(torch.stack(shares).sum(0)).tolist(), strict=True))
 
     def evaluate(self) -> dict[str, float]:
         self.task.network.eval()

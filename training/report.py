@@ -37,12 +37,12 @@ class DetectionReport(RunReport):
     precision: dict[str, dict[str, float]]  # by "box" and "mask", then by COCO's name for each figure
 
 
-class Report(RunReport):
+class ClassificationReport(RunReport):
     accuracy: float
     classes: list[ClassScore]
 
     @classmethod
-    def of(cls, labels: Sequence[str], outcomes: Sequence[Outcome]) -> "Report":
+    def of(cls, labels: Sequence[str], outcomes: Sequence[Outcome]) -> "ClassificationReport":
         given = [Counter[int]() for _ in labels]
         for _, truth, answer, _ in outcomes:
             given[truth][answer] += 1

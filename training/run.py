@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from ..common.files import atomic_file, check_format
 from .errors import BadRun
 from .files import RECORD, read_record, write_record
-from .settings import Settings
+from .settings import RunSettings
 
 RECORD_VERSION, CHECKPOINT_VERSION = 2, 1
 CHECKPOINT = "checkpoint.pt"
@@ -26,11 +26,11 @@ _LOCK = ".lock"
 
 class RunRecord(BaseModel):
     format_version: int = RECORD_VERSION
-    settings: Settings
+    settings: RunSettings
 
 
 @contextlib.contextmanager
-def claimed(folder: Path, given: Settings, resume: bool, processes: int) -> Iterator[Settings]:
+def claimed(folder: Path, given: RunSettings, resume: bool, processes: int) -> Iterator[RunSettings]:
     """Hold the folder, and give the settings of the run in it."""
     if resume and not (folder / RECORD).is_file():
         raise BadRun(f"expected a run to resume in {folder}, but it has no {RECORD}; check --out, or drop --resume")

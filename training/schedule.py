@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from .settings import Settings
+from .settings import RunSettings
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class SmallSet:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class OptimiserSchedule:
     epochs: int
     batch: int  # examples in a step, over all processes
     rate: float  # the peak learning rate at that batch size
@@ -31,7 +31,7 @@ class Schedule:
     def steps(self, examples: int) -> int:
         return self.epochs * math.ceil(examples / self.batch)
 
-    def for_run(self, settings: Settings, examples: int) -> "Schedule":
+    def for_run(self, settings: RunSettings, examples: int) -> "OptimiserSchedule":
         """With the user's options, and enough steps where those leave the choice. A small set keeps the rate."""
         small = self.small_set
         if small is None or settings.format1 or self.steps(examples) >= small.steps:
@@ -43,7 +43,7 @@ class Schedule:
         longer = replace(self, epochs=epochs, scaling=0, eval_every=eval_every)
         return longer.changed_by(settings.model_copy(update={"batch_size": batch}))
 
-    def changed_by(self, settings: Settings) -> "Schedule":
+    def changed_by(self, settings: RunSettings) -> "OptimiserSchedule":
         """With the user's options."""
         batch = settings.batch_size or self.batch
         return replace(

@@ -16,7 +16,7 @@ _FREE = frozenset({"data", "micro_batch", "precision", "workers", "eval_every", 
 ARCHITECTURE = {"size", "block", "tau", "compression", "embedding", "domain", "backbone", "width", "depths"}
 
 
-class Settings(BaseModel):
+class RunSettings(BaseModel):
     """One field for each option of `dcformer train`. None leaves the choice to the recipe or the preset."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -56,10 +56,10 @@ class Settings(BaseModel):
     def refuse(self, *names: str, by: str = "") -> None:
         """For the options that the preset, or whatever `by` names, has no use for."""
         for name in names:
-            if getattr(self, name) != Settings.model_fields[name].default:
+            if getattr(self, name) != RunSettings.model_fields[name].default:
                 raise BadRun(f"{by or self.preset} does not take {_option(name)}; leave it out")
 
-    def resumed_with(self, given: "Settings") -> "Settings":
+    def resumed_with(self, given: "RunSettings") -> "RunSettings":
         """Options that were left out stay as they were."""
         for name in sorted(given.model_fields_set - _FREE):
             before, now = getattr(self, name), getattr(given, name)

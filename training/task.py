@@ -7,14 +7,14 @@ from typing import Any
 from timm.optim import param_groups_weight_decay  # pyright: ignore[reportPrivateImportUsage]
 from torch import nn
 
-from .schedule import Schedule
+from .schedule import OptimiserSchedule
 
 Groups = list[dict[str, Any]]
 _LEAST_VALIDATED = 100
 _TABLES = ("table", "pos_embed", "cls_token")  # like biases and norms, they do not decay
 
 
-class Task(ABC):
+class TrainingTask(ABC):
     """Every process of a run builds its own, after the loop has seeded the generators.
 
     Draw random numbers from the global generators of `random`, NumPy or torch, and keep no other state outside
@@ -22,7 +22,7 @@ class Task(ABC):
     """
 
     network: nn.Module  # `network(*batch)` gives named losses, each a mean and already weighted; the loop sums them
-    schedule: Schedule
+    schedule: OptimiserSchedule
     count: int  # of training examples
     fingerprint: str  # of the data; a run does not resume on another
 
@@ -46,7 +46,7 @@ class Task(ABC):
         own = set(part)
         return [
             group | {"params": [each for each in group["params"] if (each in own) == inside], "lr_scale": scale}
-            for group in Task.parameter_groups(self)
+            for group in TrainingTask.parameter_groups(self)
             for inside, scale in ((True, lr_scale), (False, 1))
         ]
 

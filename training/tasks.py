@@ -11,56 +11,58 @@ from pathlib import Path
 from ..models.presets import PRESETS
 from ..models.rcnn.presets import RcnnPreset
 from .batches import seed_all
-from .distributed import World, find_world, joined
+from .distributed import Distributed, find_distributed, joined
 from .errors import BadRun
 from .files import RECORD
 from .loop import Loop
 from .run import CACHE, claimed
-from .settings import Precision, Settings
-from .task import Task
+from .settings import Precision, RunSettings
+from .task import TrainingTask
 
 
-def open_task(settings: Settings, folder: Path, world: World) -> Task:
+def open_task(settings: RunSettings, folder: Path, distributed: Distributed) -> TrainingTask:
     if isinstance(PRESETS.get(settings.preset), RcnnPreset):
-        from .detection.task import Detection
+        from .detection.task import DetectorTraining
 
-        return Detection(settings, folder, world)
-    from .classification.task import Classification
+        return DetectorTraining(settings, folder, distributed)
+    from .classification.task import ClassifierTraining
 
-    return Classification(settings, folder, world)
+    return ClassifierTraining(settings, folder, distributed)
 
 
-def train(given: Settings, folder: Path, resume: bool = False) -> list[str]:
+def train(given: RunSettings, folder: Path, resume: bool = False) -> list[str]:
     """The lines of the run's report; under `torchrun`, none but in the first process."""
-    with trained(given, folder, resume, open_task) as (task, world):
-        return [*task.finish(), "", "To make a bundle of it:", export_command(folder)] if world.first else []
+    with trained(given, folder, resume, open_task) as (task, distributed):
+        return [*task.finish(), "", "To make a bundle of it:", export_command(folder)] if distributed.first else []
 
 
 @contextlib.contextmanager
-def trained[Kind: Task](
-    given: Settings, folder: Path, resume: bool, build: Callable[[Settings, Path, World], Kind]
-) -> Iterator[tuple[Kind, World]]:
+def trained[Kind: TrainingTask](
+    given: RunSettings, folder: Path, resume: bool, build: Callable[[RunSettings, Path, Distributed], Kind]
+) -> Iterator[tuple[Kind, Distributed]]:
     """Run the loop to its end, and hold the folder while the caller writes the results."""
-    world = find_world(given.precision)
-    if not world.first:
+    distributed = find_distributed(given.precision)
+    if not distributed.first:
         logging.getLogger(__package__).setLevel(logging.ERROR)
-    with joined(world), contextlib.ExitStack() as stack:
-        settings = world.once(lambda: stack.enter_context(claimed(folder, given, resume, world.size)))
+    with joined(distributed), contextlib.ExitStack() as stack:
+        settings = distributed.once(lambda: stack.enter_context(claimed(folder, given, resume, distributed.size)))
         if not (folder / RECORD).exists():
             raise BadRun(f"this machine does not see the run in {folder}; put --out on storage that all machines share")
-        world = find_world(_precision(settings, world))
+        distributed = find_distributed(_precision(settings, distributed))
         seed_all(settings.seed)
-        task = build(settings, folder, world)
-        Loop(task, settings, folder, world).run()
-        yield task, world
-        if world.first:
+        task = build(settings, folder, distributed)
+        Loop(task, settings, folder, distributed).run()
+        yield task, distributed
+        if distributed.first:
             shutil.rmtree(folder / CACHE, ignore_errors=True)
 
 
-def _precision(settings: Settings, world: World) -> Precision:
+def _precision(settings: RunSettings, distributed: Distributed) -> Precision:
     """On a CPU, torch's bfloat16 gradient of a strided convolution over a 1×1 map is not finite."""
     tiny = settings.size is not None and settings.size < 8 * (settings.block or 8) and not settings.format1
-    return "float32" if settings.precision == "auto" and world.device.type == "cpu" and tiny else settings.precision
+    return (
+        "float32" if settings.precision == "auto" and distributed.device.type == "cpu" and tiny else settings.precision
+    )
 
 
 def export_command(folder: Path) -> str:

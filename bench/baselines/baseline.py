@@ -15,7 +15,7 @@ import numpy as np
 from ...common.errors import ImageError
 from ...common.files import atomic_folder, cache_folder, checksum
 from ...frontend.sources import encoded
-from ..errors import BadData
+from ..errors import BadBenchData
 from ..race.report import Check
 from ..race.workloads import made_up_jpeg
 from . import quantization
@@ -101,5 +101,5 @@ class Baseline(ABC):
         if not files:
             return [self.network_input(made_up_jpeg(seed)) for seed in MADE_UP_SEEDS[: self.most_calibrated]]
         if not (inputs := list(self.inputs(files))):
-            raise BadData(f"none of the images to calibrate on can be read, such as {files[0]}")
+            raise BadBenchData(f"none of the images to calibrate on can be read, such as {files[0]}")
         return inputs

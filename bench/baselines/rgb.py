@@ -17,7 +17,7 @@ from .runtimes import TUNED, Mode, Runtime
 RECIPE = "recipe.json"
 
 
-class Recipe(BaseModel):
+class Preprocessing(BaseModel):
     """The preprocessing that came with the weights."""
 
     format_version: int = 1
@@ -30,7 +30,7 @@ class Recipe(BaseModel):
     stretch: bool = False  # both sides are resized, whatever the shape
 
     @classmethod
-    def read(cls, folder: Path) -> "Recipe":
+    def read(cls, folder: Path) -> "Preprocessing":
         return cls.model_validate_json((folder / RECIPE).read_bytes())
 
     def centre(self, picture: Image.Image) -> Image.Image:
@@ -47,7 +47,7 @@ class Recipe(BaseModel):
 
 class RgbModel:
     def __init__(self, graph: Path, runtime: Runtime, mode: Mode) -> None:
-        self._recipe = Recipe.read(graph.parent)
+        self._recipe = Preprocessing.read(graph.parent)
         self._tuned = mode in TUNED
         self._network = open_network(graph, runtime, mode)
         self._network(self._recipe.normalised(Image.new("RGB", [self._recipe.crop] * 2)))

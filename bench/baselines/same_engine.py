@@ -19,7 +19,7 @@ from . import pixels
 
 
 @dataclass(frozen=True)
-class Header:
+class PixelHeader:
     width: int
     height: int
     memory: int
@@ -33,12 +33,12 @@ def _patch_matrix(scale: Scale) -> np.ndarray:
 
 class PixelFrontEnd:
     @staticmethod
-    def probe(data: bytes) -> Header:
+    def probe(data: bytes) -> PixelHeader:
         picture = pixels.opened(data)
-        return Header(*pixels.upright_size(picture), len(data), picture)
+        return PixelHeader(*pixels.upright_size(picture), len(data), picture)
 
     @staticmethod
-    def read(data: bytes, header: Header, spec: InputSpec, threads: int = 1) -> Image.Image:
+    def read(data: bytes, header: PixelHeader, spec: InputSpec, threads: int = 1) -> Image.Image:
         return pixels.decoded(header.picture, spec.resize)
 
     @staticmethod

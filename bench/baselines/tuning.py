@@ -9,9 +9,9 @@ import numpy as np
 
 from ...common.errors import DCFormerError
 from ...common.host import core_count, release_memory
-from ..errors import BadData, BenchFailed, in_short
+from ..errors import BadBenchData, BenchFailed, in_short
 from ..race.harness import Show
-from ..race.report import Candidate, Check, Plan
+from ..race.report import Check, RacePlan, TuningTrial
 from ..race.turns import Speed, alternating, call
 from ..race.workloads import spread
 from .baseline import Baseline, Outputs
@@ -28,20 +28,20 @@ class Choice(NamedTuple):
 
 
 def tune(
-    baseline: Baseline, calibration: Sequence[Path], raced: Sequence[Path], plan: Plan, show: Show
-) -> tuple[list[Choice], list[Candidate]]:
+    baseline: Baseline, calibration: Sequence[Path], raced: Sequence[Path], plan: RacePlan, show: Show
+) -> tuple[list[Choice], list[TuningTrial]]:
     """For each tuned mode, the fastest that passes the gate on the raced images; and what became of every candidate."""
     inputs = list(baseline.inputs(spread(raced, baseline.most_checked)))
     if not inputs:
-        raise BadData(f"none of the images to race can be read, such as {raced[0]}")
+        raise BadBenchData(f"none of the images to race can be read, such as {raced[0]}")
     reference = baseline.graph()
-    candidates = [Candidate(runtime=name, obstacle=runtime.obstacle()) for name, runtime in RUNTIMES.items()]
+    candidates = [TuningTrial(runtime=name, obstacle=runtime.obstacle()) for name, runtime in RUNTIMES.items()]
     graphs: dict[str, Path] = {}
 
-    def prepare(candidate: Candidate) -> None:
+    def prepare(candidate: TuningTrial) -> None:
         graphs[candidate.runtime] = baseline.graph(RUNTIMES[candidate.runtime], calibration)
 
-    def time(candidate: Candidate) -> None:
+    def time(candidate: TuningTrial) -> None:
         """Its best round counts: other work on the machine only ever slows a turn."""
         graph, runtime = graphs[candidate.runtime], RUNTIMES[candidate.runtime]
         alone, together = (_median_ms(Choice(graph, runtime, mode), inputs[0], plan.seconds) for mode in TUNED)
@@ -62,10 +62,10 @@ def tune(
     return [Choice(graphs[winners[mode]], RUNTIMES[winners[mode]], mode) for mode in TUNED], candidates
 
 
-def choose(candidates: Sequence[Candidate], mode: Mode, check: Callable[[str], Check]) -> Candidate:
+def choose(candidates: Sequence[TuningTrial], mode: Mode, check: Callable[[str], Check]) -> TuningTrial:
     """The fastest in this mode that passes. None is checked twice, and no slower one is checked at all."""
 
-    def cost(candidate: Candidate) -> float:
+    def cost(candidate: TuningTrial) -> float:
         return (candidate.latency_ms or 0) if mode == "latency" else -(candidate.images_per_second or 0)
 
     for candidate in sorted((each for each in candidates if not each.obstacle), key=cost):
@@ -76,7 +76,7 @@ def choose(candidates: Sequence[Candidate], mode: Mode, check: Callable[[str], C
     raise BenchFailed("no runtime gives the RGB model's own float32 answers; check that its weights are finite")
 
 
-def _for_each(candidates: Sequence[Candidate], step: Callable[[Candidate], None], doing: str, show: Show) -> None:
+def _for_each(candidates: Sequence[TuningTrial], step: Callable[[TuningTrial], None], doing: str, show: Show) -> None:
     """One at a time, since together they would take gigabytes. One that fails is named in the report, and dropped."""
     for done, candidate in enumerate(candidates):
         if candidate.obstacle:

@@ -14,7 +14,7 @@ from ..errors import BenchFailed, in_short
 from ..race.report import Check
 from .baseline import ONNX_GRAPH, Baseline, Outputs
 from .pixels import scaled_decode
-from .rgb import RECIPE, Recipe, RgbModel
+from .rgb import RECIPE, Preprocessing, RgbModel
 
 SWIN_T = SWIN_T_WEIGHTS.repository.removeprefix("timm/")
 
@@ -42,8 +42,8 @@ class RgbWeights(Baseline):
         self.name = Path(baseline).name if baseline else self.original
 
     @functools.cached_property
-    def recipe(self) -> Recipe:
-        return Recipe.read(self.graph().parent)
+    def recipe(self) -> Preprocessing:
+        return Preprocessing.read(self.graph().parent)
 
     def export(self, folder: Path) -> None:
         import onnx
@@ -94,16 +94,16 @@ class RgbWeights(Baseline):
                 "give a timm name, or a checkpoint's file and its --architecture"
             ) from error
 
-    def _recipe_of(self, model: Any) -> Recipe:
+    def _recipe_of(self, model: Any) -> Preprocessing:
         from timm.data.config import resolve_model_data_config
 
         if not self._timm_name:
-            return Recipe.model_validate(vars(self._preset.spec) | {"classes": model.num_classes})
+            return Preprocessing.model_validate(vars(self._preset.spec) | {"classes": model.num_classes})
         config = resolve_model_data_config(model)
         colours, crop, width = config["input_size"]
         if (colours, width, config["crop_mode"]) != (3, crop, "center"):
             raise BenchFailed(f"expected a baseline that takes a square RGB centre crop, got {config}")
-        return Recipe(
+        return Preprocessing(
             resize=max(crop, int(crop / config["crop_pct"])),
             crop=crop,
             filter=config["interpolation"],

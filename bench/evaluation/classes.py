@@ -8,15 +8,15 @@ from pathlib import Path
 
 from ...common.text import loosely
 from ...frontend.sources import images_under
-from ..errors import BadData
+from ..errors import BadBenchData
 
 
 def images_in(folder: Path) -> list[Path]:
     if not folder.is_dir():
-        raise BadData(f"expected a folder of images, got {str(folder)!r}")
+        raise BadBenchData(f"expected a folder of images, got {str(folder)!r}")
     files = sorted(images_under(folder))
     if not files:
-        raise BadData(f"{folder} holds no JPEG or other image")
+        raise BadBenchData(f"{folder} holds no JPEG or other image")
     return files
 
 
@@ -26,7 +26,7 @@ def true_classes(folder: Path, files: Iterable[Path], labels: Sequence[str]) -> 
     for file in files:
         names[file], *below = file.relative_to(folder).parts
         if not below:
-            raise BadData(f"{file} is in no class's folder; expected one subfolder for each class")
+            raise BadBenchData(f"{file} is in no class's folder; expected one subfolder for each class")
     if len(labels) == 1:
         return _yes_or_no(names, labels[0])
     exact, loose = defaultdict(list), defaultdict(list)
@@ -43,13 +43,15 @@ def true_classes(folder: Path, files: Iterable[Path], labels: Sequence[str]) -> 
     found = {name: matches(name) for name in dict.fromkeys(names.values())}
     if unknown := [name for name, classes in found.items() if not classes]:
         listed = ", ".join(map(repr, unknown[:10])) + (f" and {len(unknown) - 10} more" if unknown[10:] else "")
-        raise BadData(
+        raise BadBenchData(
             f"the model has no class for the folder {listed}; name each by a label (such as {labels[0]!r}), "
             f"{'an ImageNet synset, ' if synsets else ''}or an index from 0 to {len(labels) - 1}"
         )
     for name, classes in found.items():
         if len(classes) > 1:
-            raise BadData(f"the folder {name!r} could be class {' or '.join(map(str, classes))}; name it by its index")
+            raise BadBenchData(
+                f"the folder {name!r} could be class {' or '.join(map(str, classes))}; name it by its index"
+            )
     return {file: found[name][0] for file, name in names.items()}
 
 
@@ -57,7 +59,7 @@ def _yes_or_no(names: dict[Path, str], label: str) -> dict[Path, int]:
     """For a model with one logit: 0 for its label's folder, and 1 for every other."""
     truths = {file: int(loosely(name) != loosely(label)) for file, name in names.items()}
     if all(truths.values()):
-        raise BadData(f"the model only scores {label!r}, so expected a folder of that name beside the others")
+        raise BadBenchData(f"the model only scores {label!r}, so expected a folder of that name beside the others")
     return truths
 
 

@@ -11,8 +11,8 @@ from ...common.text import stored_path
 from ...runtime.model import Model
 from ...runtime.results import ModelInfo
 from ...training.mistakes import Outcome, Review, review
-from ..errors import BadData
-from .quality import Accuracy, Answer, Skipped, share_sent_on
+from ..errors import BadBenchData
+from .quality import Accuracy, SkippedImage, TopClasses, share_sent_on
 
 
 class ClassAccuracy(BaseModel):
@@ -30,27 +30,27 @@ class Evaluation(Review, Accuracy):
     trained_on: int  # further images, which were left out since the model was trained on them
     sent_on: float
     classes: list[ClassAccuracy]
-    skipped: list[Skipped]
+    skipped: list[SkippedImage]
 
 
 def evaluate(
     model: Model, truths: Mapping[Path, int], show: Callable[[str, float], None], trained_on: int = 0
 ) -> Evaluation:
-    by_class: defaultdict[int, list[Answer]] = defaultdict(list)
+    by_class: defaultdict[int, list[TopClasses]] = defaultdict(list)
     skipped, outcomes, binary = [], [], len(model.labels) == 1
     labels = [*model.labels, f"not {model.labels[0]}"] if binary else model.labels
     for done, (outcome, file) in enumerate(zip(model.classify_each(truths), truths, strict=True)):
         show(f"classifying {len(truths)} images", done / len(truths))
         if isinstance(outcome, ImageError):
-            skipped.append(Skipped(path=stored_path(file), error=str(outcome)))
+            skipped.append(SkippedImage(path=stored_path(file), error=str(outcome)))
         else:
-            answer = Answer.of(outcome).yes_or_no() if binary else Answer.of(outcome)
+            answer = TopClasses.of(outcome).yes_or_no() if binary else TopClasses.of(outcome)
             by_class[truths[file]].append(answer)
             outcomes.append(Outcome(file, truths[file], answer.classes[0], answer.score))
     if not by_class:
-        raise BadData(f"none of the {len(skipped)} images could be read; {skipped[0].path}: {skipped[0].error}")
+        raise BadBenchData(f"none of the {len(skipped)} images could be read; {skipped[0].path}: {skipped[0].error}")
 
-    def of_class(index: int, answers: list[Answer]) -> ClassAccuracy:
+    def of_class(index: int, answers: list[TopClasses]) -> ClassAccuracy:
         own = Accuracy.of(answers, [index] * len(answers))
         return ClassAccuracy(index=index, label=labels[index], images=len(answers), top1=own.top1, top5=own.top5)
 

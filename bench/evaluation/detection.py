@@ -15,7 +15,7 @@ from ...training.detection.coco import Split
 from ...training.detection.matching import review_objects
 from ...training.detection.scores import Result, average_precision, coco_box, coco_results
 from ...training.mistakes import Review
-from ..errors import BadData
+from ..errors import BadBenchData
 
 SURE, FOUND, OVERLAP = 0.7, 0.5, 0.5  # scores, and the least intersection over union
 
@@ -39,7 +39,7 @@ def evaluate(
     known = set(map(loosely, model.labels))
     unknown = sorted(name for name in present if loosely(name) not in known)
     if present and len(unknown) == len(present):
-        raise BadData(f"{model.name} has no label for any category of {split.file}, such as {unknown[0]!r}")
+        raise BadBenchData(f"{model.name} has no label for any category of {split.file}, such as {unknown[0]!r}")
     masks, results, read, skipped = model.info.masks and split.has_masks, [], [], [*split.skipped]
     outcomes = model.detect_each((picture.path for picture in split.pictures), threshold=0, masks=masks)
     for done, (outcome, picture) in enumerate(zip(outcomes, split.pictures, strict=True)):
@@ -50,7 +50,7 @@ def evaluate(
             read.append(picture)
             results += coco_results(split, picture, outcome.detections)
     if not read:
-        raise BadData(f"none of the {len(skipped)} images could be read, such as {skipped[0]}")
+        raise BadBenchData(f"none of the {len(skipped)} images could be read, such as {skipped[0]}")
     split = replace(split, pictures=read)
     evaluation = DetectionEvaluation(
         **dict(review_objects(split, results)),

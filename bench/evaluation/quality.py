@@ -12,18 +12,18 @@ BINS = 15
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class TopClasses:
     classes: tuple[int, ...]  # the best five, best first
     score: float  # of the best
     passes: int | None = None  # unknown over HTTP
 
     @classmethod
-    def of(cls, result: Classification) -> "Answer":
+    def of(cls, result: Classification) -> "TopClasses":
         return cls(tuple(p.index for p in result.predictions[:5]), result.predictions[0].score, result.passes)
 
-    def yes_or_no(self) -> "Answer":
+    def yes_or_no(self) -> "TopClasses":
         """That of a model with one logit, as one of two classes: 0 for its label, and 1 for anything else."""
-        return replace(self, classes=(0, 1)) if self.score >= 0.5 else Answer((1, 0), 1 - self.score, self.passes)
+        return replace(self, classes=(0, 1)) if self.score >= 0.5 else TopClasses((1, 0), 1 - self.score, self.passes)
 
 
 def calibration_error(scores: np.ndarray, right: np.ndarray) -> float:
@@ -38,7 +38,7 @@ class Accuracy(BaseModel):
     calibration_error: float
 
     @classmethod
-    def of(cls, answers: Sequence[Answer], truths: Sequence[int]) -> "Accuracy":
+    def of(cls, answers: Sequence[TopClasses], truths: Sequence[int]) -> "Accuracy":
         pairs = list(zip(answers, truths, strict=True))
         right = np.array([answer.classes[0] == truth for answer, truth in pairs])
         return cls(
@@ -53,7 +53,7 @@ class Agreement(BaseModel):
     top5_overlap: float  # the share of the reference's best five that are among these best five
 
     @classmethod
-    def of(cls, answers: Sequence[Answer], reference: Sequence[Answer]) -> "Agreement":
+    def of(cls, answers: Sequence[TopClasses], reference: Sequence[TopClasses]) -> "Agreement":
         pairs = [(ours.classes, theirs.classes) for ours, theirs in zip(answers, reference, strict=True)]
         return cls(
             same_top_class=sum(ours[0] == theirs[0] for ours, theirs in pairs) / len(pairs),
@@ -61,11 +61,11 @@ class Agreement(BaseModel):
         )
 
 
-def share_sent_on(answers: Sequence[Answer]) -> float:
+def share_sent_on(answers: Sequence[TopClasses]) -> float:
     """How many images the first pass left in doubt."""
     return sum((answer.passes or 1) > 1 for answer in answers) / len(answers)
 
 
-class Skipped(BaseModel):
+class SkippedImage(BaseModel):
     path: str
     error: str

@@ -15,8 +15,8 @@ from ...training.data.splits import split_classes, split_items
 from ...training.detection.coco import Split, validation_split
 from ...training.detection.data import labelled_twice
 from ...training.detection.layouts import role_of
-from ...training.settings import Settings
-from ..errors import BadData
+from ...training.settings import RunSettings
+from ..errors import BadBenchData
 
 log = logging.getLogger(__name__)
 
@@ -24,14 +24,14 @@ log = logging.getLogger(__name__)
 def unseen_classes(data: Path, bundle: Bundle | None) -> tuple[Path, list[Path], int]:
     """The folder of classes that `data` has for validation, its files to score, and how many were left out."""
     if not data.is_dir():
-        raise BadData(f"expected a folder of images, got {str(data)!r}")
+        raise BadBenchData(f"expected a folder of images, got {str(data)!r}")
     splits, strays = find_splits(data), {}
     labelled_test = splits.test if splits.test and any(splits.test.glob("[!.]*/")) else None
     folder = splits.val or labelled_test or splits.train
     classes = class_folders(folder, strays)
     name_skipped(strays)
     if not classes:
-        raise BadData(f"expected one subfolder of images for each class in {folder}, got none")
+        raise BadBenchData(f"expected one subfolder of images for each class in {folder}, got none")
     digests = {path: file_digest(path) for path in files_of(classes)}
     conflicts((path, digests[path], label) for label, paths in classes.items() for path in paths)
 
@@ -53,7 +53,7 @@ def trained_classes(data: Path, digests: Mapping[Path, str], bundle: Bundle | No
 
     def by_default() -> Sequence[Path]:
         classes = class_folders(find_splits(data).train, {}, format1.images)
-        return files_of(split_classes(classes, Settings(preset="", data=data))[0])
+        return files_of(split_classes(classes, RunSettings(preset="", data=data))[0])
 
     return _trained_on(bundle, digests, by_default if trainable else None)
 
@@ -62,7 +62,7 @@ def trained_objects(data: Path, split: Split, bundle: Bundle | None) -> set[Path
     """Those of a split of `data` that the model was trained on."""
 
     def by_default() -> Sequence[Path]:
-        return [each.path for each in split_items(split.pictures, Settings(preset="", data=data))[0]]
+        return [each.path for each in split_items(split.pictures, RunSettings(preset="", data=data))[0]]
 
     held_out = role_of(Path(split.file.name) if data.is_file() else split.file.relative_to(data)) in ("val", "test")
     return _trained_on(bundle, {each.path: each.digest for each in split.pictures}, None if held_out else by_default)

@@ -14,7 +14,7 @@ from ...runtime.tasks.classify import softmax
 
 
 @dataclass(frozen=True)
-class Stage:
+class CascadePass:
     """One pass."""
 
     confidence: float
@@ -24,7 +24,7 @@ class Stage:
 
 
 class Cascade:
-    def __init__(self, lane: Lane, stages: Sequence[Stage], table: Buffer, captures: bool) -> None:
+    def __init__(self, lane: Lane, stages: Sequence[CascadePass], table: Buffer, captures: bool) -> None:
         """`table` tells the front ends where the pictures lie."""
         self._lane, self._stages, self._table = lane, stages, table
         self._picks = lane.buffer((max(stages[0].network),), np.dtype(np.int32))

@@ -20,13 +20,13 @@ from ...export.classifier.tuning import Tuning
 from ...models.build import classifier_preset
 from ...models.presets import DEFAULT, TUNING, weights_of
 from ...models.weights.convert import from_timm, with_window
+from ...runtime.backends.table import check_backend, open_backend
 from ...runtime.bundle.folder import MANIFEST, Bundle
 from ...runtime.bundle.manifest import Graph, Manifest, Pass, Tensor
-from ...runtime.bundle.parity import Example, known_answers, relative_error
-from ...runtime.selection import check_backend, open_backend
+from ...runtime.bundle.parity import KnownAnswer, known_answers, relative_error
 from ..baselines.weights import SWIN_T
 from ..race import suite, tables
-from ..race.report import Plan
+from ..race.report import RacePlan
 
 SEEDED = (
     "The weights are seeded, so the answers mean nothing, and every image takes both passes. "
@@ -44,7 +44,7 @@ def write_bundle(folder: Path, weights: Path) -> Bundle:
     samples = {name: Sample.of(model) for name, model in models.items()}
     folder.mkdir()
     write_answers(
-        folder, {n: Example({"coefficients": s.coefficients}, {"logits": s.logits}) for n, s in samples.items()}
+        folder, {n: KnownAnswer({"coefficients": s.coefficients}, {"logits": s.logits}) for n, s in samples.items()}
     )
     manifest = Manifest(
         task="classify",
@@ -80,7 +80,7 @@ def parity(bundle: Bundle) -> tables.Table:
         )
 
 
-def check(folders: Sequence[Path], weights: Path | None, plan: Plan) -> None:
+def check(folders: Sequence[Path], weights: Path | None, plan: RacePlan) -> None:
     check_backend("torch")
     with tempfile.TemporaryDirectory(prefix="dcformer-check-") as scratch:
         file = weights or Path(scratch, "seeded.safetensors")
@@ -89,7 +89,7 @@ def check(folders: Sequence[Path], weights: Path | None, plan: Plan) -> None:
             save_file(timm.create_model(SWIN_T).state_dict(), file)
         bundle = write_bundle(Path(scratch, DEFAULT), file)
         print(tables.markdown([parity(bundle)]), flush=True)
-        options = suite.Options(
+        options = suite.BenchOptions(
             folders, [str(bundle.folder)], "gpu", plan=plan, gpu_backends=["torch"], rgb_weights=file
         )
         report = suite.run(options, lambda *_: None)
@@ -103,7 +103,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
     try:
-        check(arguments.folders, arguments.weights, Plan(rounds=arguments.rounds, clients=(1, 192), processes=4))
+        check(arguments.folders, arguments.weights, RacePlan(rounds=arguments.rounds, clients=(1, 192), processes=4))
     except (DCFormerError, OSError) as error:
         sys.exit(str(error))
 

@@ -17,10 +17,10 @@ from ...runtime.backends.cuda.backend import Ports
 from ...runtime.backends.cuda.devices import find_gpus
 from ...runtime.backends.cuda.lane import Lane, Work
 from ...runtime.backends.cuda.triton.backend import fold_networks, plan_buckets
+from ...runtime.backends.table import BACKENDS
 from ...runtime.bundle.folder import Bundle
 from ...runtime.network.blocks import Layer, Transformer
 from ...runtime.network.classifiers import load_classifiers
-from ...runtime.selection import BACKENDS
 
 
 class Networks(Protocol):

@@ -35,7 +35,7 @@ class _Planes(ctypes.Structure):  # nvjpegImage_t
 
 
 @dataclass
-class Picture:
+class GpuPicture:
     """Three planes on the GPU, one after the other."""
 
     height: float  # a scaled decode leaves a fraction
@@ -86,7 +86,7 @@ def _span(file: np.ndarray) -> tuple[c_void_p, c_size_t]:
     return c_void_p(file.ctypes.data), c_size_t(len(file))
 
 
-class Decoder:
+class NvjpegDecoder:
     """Decodes on one lane's stream. It lasts as long as the process."""
 
     def __init__(self, lane: Lane, method: str, shortest: int) -> None:
@@ -113,7 +113,7 @@ class Decoder:
             _call("StateAttachDeviceBuffer", state, _create("BufferDeviceCreate", handle, None))
             self._decoders.append((decoder, state))
 
-    def decode(self, files: Sequence[np.ndarray]) -> list[Picture]:
+    def decode(self, files: Sequence[np.ndarray]) -> list[GpuPicture]:
         """The pictures are there once the stream gets this far, and until the next call."""
         spans = list(map(_span, files))
         pictures, settings = zip(*map(self._look, spans), strict=True)
@@ -133,12 +133,12 @@ class Decoder:
             _call("DecodeBatchedEx", *self._engines, *columns, self._stream)
         return list(pictures)
 
-    def pixels(self, picture: Picture) -> torch.Tensor:
+    def pixels(self, picture: GpuPicture) -> torch.Tensor:
         """A view of one of the last call's pictures, as [3, height, width]."""
         shape, strides = (3, int(picture.height), int(picture.width)), (picture.plane, picture.pitch, 1)
         return self._canvas.as_strided(shape, strides, picture.address - self._canvas.data_ptr())
 
-    def _look(self, span: tuple[c_void_p, c_size_t]) -> tuple[Picture, c_void_p | None]:
+    def _look(self, span: tuple[c_void_p, c_size_t]) -> tuple[GpuPicture, c_void_p | None]:
         """The picture to come, and the settings for the JPEG engines if they take it."""
         width, height, orientation, refused = c_uint(), c_uint(), c_int(), c_int(1)
         _call("JpegStreamParseHeader", self._handle, *span, self._header, quick=True)
@@ -147,12 +147,12 @@ class Decoder:
         if self._engines:
             _call("DecodeBatchedSupported", self._engines[0], self._header, byref(refused), quick=True)
         if refused:
-            return Picture(height.value, width.value, orientation.value), None
+            return GpuPicture(height.value, width.value, orientation.value), None
         halvings = min(self._halvings, max(0, (min(width.value, height.value) // self._shortest).bit_length() - 1))
-        picture = Picture(height.value / 2**halvings, width.value / 2**halvings, orientation.value)
+        picture = GpuPicture(height.value / 2**halvings, width.value / 2**halvings, orientation.value)
         return picture, self._settings[halvings]
 
-    def _decode_alone(self, span: tuple[c_void_p, c_size_t], picture: Picture, follows: bool) -> None:
+    def _decode_alone(self, span: tuple[c_void_p, c_size_t], picture: GpuPicture, follows: bool) -> None:
         self._turns.reverse()  # the GPU may still be reading the other pinned buffer
         (parsed, pinned), settings, refused = self._turns[0], self._settings[0], c_int()
         _call("JpegStreamParse", self._handle, *span, 0, 0, parsed)
@@ -174,7 +174,7 @@ def working_methods() -> list[str]:
     methods, causes = [], []
     for method in *ON_ENGINES, *ON_THREADS:
         try:
-            decoder = Decoder(lane, method, 256)
+            decoder = NvjpegDecoder(lane, method, 256)
             decoder.decode([np.frombuffer(file.getvalue(), np.uint8)])
             lane.wait()
             methods.append(method)

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from ...frontend.spec import InputSpec
 from ...runtime.backends.cuda.triton.launch import Launch
-from .nvjpeg import Picture
+from .nvjpeg import GpuPicture
 
 FIELDS = tl.constexpr(10)
 TILE = tl.constexpr(32)
 STEP = tl.constexpr(64)
 
 
-def table_row(picture: Picture, spec: InputSpec) -> list[float]:
+def table_row(picture: GpuPicture, spec: InputSpec) -> list[float]:
     """What the kernel needs to know of one picture. It is read from memory, so one CUDA graph fits all sizes."""
     turn = picture.orientation
     row: list[float] = [picture.address, picture.pitch, picture.plane, turn > 4]

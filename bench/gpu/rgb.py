@@ -22,9 +22,9 @@ from ...runtime.results import BackendInfo, Classification
 from ...runtime.scheduling.batcher import Batcher
 from ...runtime.tasks.task import Stopwatch
 from .answer import answer
-from .cascade import Cascade, Stage
+from .cascade import Cascade, CascadePass
 from .networks import Networks, open_networks, patch_shape
-from .nvjpeg import ON_ENGINES, Decoder, Picture, Undecodable
+from .nvjpeg import ON_ENGINES, GpuPicture, NvjpegDecoder, Undecodable
 from .resize import FIELDS, resize, table_row
 
 
@@ -33,7 +33,7 @@ class _RgbLane:
         self, lane: Lane, manifest: Manifest, steps: Sequence[Pass], networks: Networks, method: str, batch: int
     ) -> None:
         self.lane, self._spec = lane, manifest.spec
-        self._decoder = Decoder(lane, method, self._spec.resize)
+        self._decoder = NvjpegDecoder(lane, method, self._spec.resize)
         self._table = lane.buffer((batch, FIELDS.value), np.dtype(np.float64))
         stages = []
         for step in steps:
@@ -42,8 +42,8 @@ class _RgbLane:
             logits = lane.buffer((batch, len(manifest.labels)), np.dtype(np.float32))
             ports = Ports({graph.inputs[0].name: patches}, {graph.outputs[0].name: logits})
             front_end = partial(self._resize, graph.spec, on_gpu(lane, patches))
-            stages.append(Stage(step.confidence, front_end, networks.launches(lane, step.graph, ports), logits))
-            self._table.host[:] = table_row(Picture(16, 16, 1, patches.address), self._spec)  # for the captures
+            stages.append(CascadePass(step.confidence, front_end, networks.launches(lane, step.graph, ports), logits))
+            self._table.host[:] = table_row(GpuPicture(16, 16, 1, patches.address), self._spec)  # for the captures
         self._cascade = Cascade(lane, stages, self._table, captures=not networks.captures_itself)
 
     def logits(self, files: Sequence[np.ndarray], idle: bool) -> np.ndarray:
@@ -95,7 +95,7 @@ class RgbSwin(Backend):
             self._free.put(held)
 
 
-class RgbModel:
+class GpuRgbModel:
     """`RgbSwin` behind the batcher that ours has."""
 
     def __init__(self, bundle: Bundle, backend: str, method: str, cascade: bool) -> None:

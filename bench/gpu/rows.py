@@ -14,7 +14,7 @@ from ...runtime.bundle.folder import Bundle
 from ..race.contender import Contender, Role
 from ..race.contenders import ours
 from .nvjpeg import working_methods
-from .rgb import RgbModel
+from .rgb import GpuRgbModel
 from .usual import ReferenceSwin, UsualSwin
 
 IMAGENET_CLASSES = 1000
@@ -46,7 +46,7 @@ def contenders(models: Sequence[str], backends: Sequence[str] = (), weights: Pat
             Contender(
                 name,
                 role,
-                partial(RgbModel, swin, backend, method, role == "twin"),
+                partial(GpuRgbModel, swin, backend, method, role == "twin"),
                 (f"{__package__}.service", str(swin.folder), backend, method, *["--cascade"] * (role == "twin")),
             )
             for method in methods

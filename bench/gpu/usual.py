@@ -23,7 +23,7 @@ from ..baselines import pixels
 from ..baselines.plain import serve_plain
 from ..baselines.weights import SWIN_T
 from .answer import answer
-from .nvjpeg import Decoder, Undecodable
+from .nvjpeg import NvjpegDecoder, Undecodable
 
 SPEC = classifier_preset(DEFAULT).spec
 
@@ -68,7 +68,7 @@ class UsualSwin(ReferenceSwin):
     def __init__(self, weights: Path | None = None) -> None:
         super().__init__(weights)
         self._lane, self._decoding = Lane(find_gpus()[0]), threading.Lock()
-        self._decoder = Decoder(self._lane, "cuda", SPEC.resize)
+        self._decoder = NvjpegDecoder(self._lane, "cuda", SPEC.resize)
         self._input = torch.zeros(3, SPEC.crop, SPEC.crop, dtype=torch.uint8, device="cuda")
         super()._infer(self._input)
         self._graph = torch.cuda.CUDAGraph()

@@ -9,7 +9,7 @@ from .load import Endpoint
 Role = Literal["reference", "rival", "twin", "ours"]
 
 
-class Model(Protocol):
+class InProcessModel(Protocol):
     """It also has a method named as its task, which takes an image's bytes on any thread and raises `ImageError`."""
 
     def close(self) -> None: ...
@@ -21,7 +21,7 @@ class Contender:
 
     name: str
     role: Role  # answers are compared with the first contender's; a twin is RGB with every trick of ours
-    load: Callable[[], Model] | None = None  # to run it in this process
+    load: Callable[[], InProcessModel] | None = None  # to run it in this process
     service: tuple[str, ...] | Endpoint | None = None  # a module and its arguments, or a service that already runs
     comparable: bool = True  # whether its classes are the first contender's
     task: str = "classify"

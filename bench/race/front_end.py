@@ -10,7 +10,7 @@ from ...common.host import core_count
 from ...frontend import image as coefficients
 from ...frontend.spec import InputSpec
 from ..baselines import pixels
-from .report import FrontEnd, Plan
+from .report import FrontEnd, RacePlan
 from .turns import Speed, alternating, call
 
 
@@ -30,7 +30,7 @@ def _libjpeg_turbo(data: bytes, spec: InputSpec) -> object:
     return pixels.centre(picture, spec.resize, spec.crop, spec.crop, spec.filter, spec.stretch)
 
 
-def race_front_ends(images: Sequence[bytes], spec: InputSpec, plan: Plan) -> list[FrontEnd]:
+def race_front_ends(images: Sequence[bytes], spec: InputSpec, plan: RacePlan) -> list[FrontEnd]:
     sides = {
         "libjpeg_turbo_ms": partial(_libjpeg_turbo, spec=spec),
         "one_core_ms": partial(_ours, spec=spec, threads=1),

@@ -15,21 +15,21 @@ from ...common.errors import ImageError
 from ...common.host import core_count
 from ...frontend.sources import encoded
 from ...runtime.bundle.manifest import Manifest
-from ...runtime.model import Model as Ours
+from ...runtime.model import Model
 from ...runtime.results import Detections
-from ..errors import BadData
-from ..evaluation.quality import Answer, Skipped, share_sent_on
-from .contender import Contender, Model
+from ..errors import BadBenchData
+from ..evaluation.quality import SkippedImage, TopClasses, share_sent_on
+from .contender import Contender, InProcessModel
 from .front_end import race_front_ends
 from .judging import judge_classes, judge_objects
 from .load import Clients, ask
 from .processes import Service, started
-from .report import Plan, Race, Row, runs_on
+from .report import Race, RacePlan, Row, runs_on
 from .turns import Speed, Turn, alternating, call, stage_means
 from .workloads import Workload, timed_sample
 
 Show = Callable[[str, float], None]  # what is under way, and how much of it is done, from 0 to 1
-Answers = Mapping[Path, Answer | Detections | None]  # None: a reply in another form than ours
+Answers = Mapping[Path, TopClasses | Detections | None]  # None: a reply in another form than ours
 PAUSE = 0.05  # seconds between turns, for the last contender's threads to stop spinning
 LEAST_SLICE = 8
 
@@ -39,25 +39,25 @@ class Entrant:
     """A contender that is up."""
 
     contender: Contender
-    model: Model | None
+    model: InProcessModel | None
     service: Service | None
 
     @property
     def work(self) -> Callable[..., Any]:
         return getattr(self.model, self.contender.task)
 
-    def answer(self, file: Path) -> Answer | Detections | ImageError | None:
+    def answer(self, file: Path) -> TopClasses | Detections | ImageError | None:
         try:
             data = bytes(encoded(file))
             if self.model:
-                return self.work(data, 0) if self.contender.task == "detect" else Answer.of(self.work(data))
+                return self.work(data, 0) if self.contender.task == "detect" else TopClasses.of(self.work(data))
             return _parsed(ask(self.service.endpoint, data)) if self.service else None
         except ImageError as error:
             return error.with_traceback(None)
 
 
 @dataclass
-class Record:
+class Measurements:
     """One entrant's turns on one workload, by the number of clients."""
 
     http: dict[int, list[Turn]] = field(default_factory=lambda: defaultdict(list))
@@ -82,7 +82,7 @@ def entered(contenders: Sequence[Contender], show: Show) -> Iterator[list[Entran
         yield list(map(Entrant, contenders, models, services))
 
 
-def race(entrants: Sequence[Entrant], workload: Workload, manifest: Manifest, plan: Plan, show: Show) -> Race:
+def race(entrants: Sequence[Entrant], workload: Workload, manifest: Manifest, plan: RacePlan, show: Show) -> Race:
     """`manifest` is our first model's."""
     rows: dict[str, list[Entrant]] = defaultdict(list)
     for entrant in entrants:
@@ -107,17 +107,17 @@ def race(entrants: Sequence[Entrant], workload: Workload, manifest: Manifest, pl
     )
 
 
-def _parsed(reply: bytes) -> Answer | None:
+def _parsed(reply: bytes) -> TopClasses | None:
     try:
         best = json.loads(reply)["predictions"]
-        return Answer(tuple(int(prediction["index"]) for prediction in best[:5]), float(best[0]["score"]))
+        return TopClasses(tuple(int(prediction["index"]) for prediction in best[:5]), float(best[0]["score"]))
     except (ValueError, LookupError, TypeError):
         return None
 
 
 def _answers(
     entrants: Sequence[Entrant], workload: Workload, show: Show
-) -> tuple[dict[str, Answers], list[Path], list[Skipped]]:
+) -> tuple[dict[str, Answers], list[Path], list[SkippedImage]]:
     """A file that one row cannot answer is left out for all."""
     answers, files, skipped = {}, list(workload.files), []
     for entrant in entrants:
@@ -126,18 +126,20 @@ def _answers(
             for done, (outcome, file) in enumerate(zip(pool.map(entrant.answer, files), files, strict=True)):
                 show(f"{workload.name}: answers of {name}", done / len(files))
                 if isinstance(outcome, ImageError):
-                    skipped.append(Skipped(path=str(file), error=f"{name}: {outcome}"))
+                    skipped.append(SkippedImage(path=str(file), error=f"{name}: {outcome}"))
                 else:
                     own[file] = outcome
         answers[name], files = own, list(own)
         if not files:
-            raise BadData(f"no image of {workload.name} was answered; {skipped[-1].path}: {skipped[-1].error}")
+            raise BadBenchData(f"no image of {workload.name} was answered; {skipped[-1].path}: {skipped[-1].error}")
     return {name: {file: own[file] for file in files} for name, own in answers.items()}, files, skipped
 
 
-def _timings(entrants: Sequence[Entrant], files: Sequence[Path], plan: Plan, show: Show) -> dict[Entrant, Record]:
+def _timings(
+    entrants: Sequence[Entrant], files: Sequence[Path], plan: RacePlan, show: Show
+) -> dict[Entrant, Measurements]:
     """In a round all meet the same images: a slice of the files, or all of them where they are few."""
-    records = {entrant: Record() for entrant in entrants}
+    records = {entrant: Measurements() for entrant in entrants}
     images = {file: file.read_bytes() for file in files}
 
     def in_process(entrant: Entrant, files: Sequence[Path], clients: int, seconds: float) -> Turn:
@@ -179,8 +181,8 @@ def _best(modes: Sequence[Mapping[int, list[Turn]]]) -> list[Speed]:
     return best
 
 
-def _row(entrant: Entrant, modes: Sequence[Record]) -> Row:
-    info = entrant.model.info if isinstance(entrant.model, Ours) else None
+def _row(entrant: Entrant, modes: Sequence[Measurements]) -> Row:
+    info = entrant.model.info if isinstance(entrant.model, Model) else None
     stages = [stage_means(mode.in_process.get(1, [])) for mode in modes]
     return Row(
         name=entrant.contender.name,
@@ -202,7 +204,7 @@ def _judged(
     }
     if len(own) < len(answers):
         return row
-    if isinstance(entrant.model, Ours) and len(entrant.model.bundle.manifest.passes) > 1:
+    if isinstance(entrant.model, Model) and len(entrant.model.bundle.manifest.passes) > 1:
         row.sent_on = share_sent_on([*own.values()])
     if entrant.contender.task == "detect":
         judge_objects(row, own, theirs if entrant.contender.comparable else {}, workload)

@@ -7,15 +7,19 @@ from pathlib import Path
 from ...runtime.results import Detections
 from ...training.detection.scores import average_precision, coco_results
 from ..evaluation.detection import same_objects
-from ..evaluation.quality import Accuracy, Agreement, Answer
+from ..evaluation.quality import Accuracy, Agreement, TopClasses
 from .report import Difference, Row
 from .workloads import Workload
 
 
 def judge_classes(
-    row: Row, own: Mapping[Path, Answer], reference: Mapping[Path, Answer], workload: Workload, labels: Sequence[str]
+    row: Row,
+    own: Mapping[Path, TopClasses],
+    reference: Mapping[Path, TopClasses],
+    workload: Workload,
+    labels: Sequence[str],
 ) -> None:
-    def named(answer: Answer) -> str:
+    def named(answer: TopClasses) -> str:
         index = answer.classes[0]
         return f"{labels[index] if 0 <= index < len(labels) else 'unknown'} ({index})"
 

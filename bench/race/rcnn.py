@@ -11,15 +11,15 @@ from ...export.samples import dead_leaves
 from ...hub.store import resolve
 from ...models.presets import PRESETS
 from ...models.rcnn.presets import RcnnPreset
-from ...runtime.selection import check_backend
+from ...runtime.backends.table import check_backend
 from .harness import Show
 from .report import runs_on
-from .suite import Options
+from .suite import BenchOptions
 from .tables import Table
 from .turns import Speed, Turn, alternating, call, stage_means
 
 
-class Row(BaseModel):
+class RcnnRow(BaseModel):
     name: str
     runs_on: str
     parameters: int
@@ -32,16 +32,16 @@ class Row(BaseModel):
 class Pair(BaseModel):
     width: int
     height: int
-    rgb: Row
-    ours: Row
+    rgb: RcnnRow
+    ours: RcnnRow
 
 
-class Report(BaseModel):
+class RcnnReport(BaseModel):
     format_version: int = 1
     pairs: list[Pair]
 
 
-def is_asked_for(options: Options) -> bool:
+def is_asked_for(options: BenchOptions) -> bool:
     """On folders of photos, or against a service, a trained R-CNN races as any detector does."""
 
     def is_rcnn(model: str) -> bool:
@@ -51,9 +51,9 @@ def is_asked_for(options: Options) -> bool:
     return not others and all(map(is_rcnn, options.models))
 
 
-def run(options: Options, show: Show) -> Report:
+def run(options: BenchOptions, show: Show) -> RcnnReport:
     check_backend(options.device)
-    return Report(pairs=[race(model, options.device, options.plan.rounds, show) for model in options.models])
+    return RcnnReport(pairs=[race(model, options.device, options.plan.rounds, show) for model in options.models])
 
 
 def race(name: str, backend: str, rounds: int, show: Show) -> Pair:
@@ -72,7 +72,7 @@ def race(name: str, backend: str, rounds: int, show: Show) -> Pair:
             for _, model, turns in alternating(entrants, number):
                 turns.append(call(partial(model.detect, threshold=0, masks=model.info.masks), [file.getvalue()], 1, 0))
     rgb, own = (
-        Row(
+        RcnnRow(
             name=side.name,
             runs_on=runs_on(model.info),
             speed=Speed.of(turns, 1),
@@ -84,7 +84,7 @@ def race(name: str, backend: str, rounds: int, show: Show) -> Pair:
     return Pair(width=width, height=height, rgb=rgb, ours=own)
 
 
-def tables(report: Report) -> Iterator[Table | str]:
+def tables(report: RcnnReport) -> Iterator[Table | str]:
     for pair in report.pairs:
         yield Table(
             f"A picture of {pair.height}×{pair.width}, with every proposal and mask; the trunk on {pair.ours.runs_on}",

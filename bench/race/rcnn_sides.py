@@ -21,17 +21,17 @@ from ...frontend import image as coefficients
 from ...frontend.spec import InputSpec
 from ...hub.store import RECIPE, resolve
 from ...models.architecture import PATCH
-from ...models.options import Options
+from ...models.options import ArchitectureOptions
 from ...models.presets import PRESETS
-from ...models.rcnn.cost import Parts, count
+from ...models.rcnn.cost import RcnnCost, count
 from ...models.rcnn.design import Design
 from ...models.rcnn.model import Rcnn
 from ...models.rcnn.presets import COCO_CLASSES, RcnnPreset
+from ...runtime.backends.table import open_backend
 from ...runtime.bundle.folder import Bundle
 from ...runtime.bundle.manifest import Manifest
 from ...runtime.model import Model
 from ...runtime.scheduling.batcher import Batcher
-from ...runtime.selection import open_backend
 from ..baselines.same_engine import PixelFrontEnd
 
 
@@ -62,11 +62,11 @@ class Side:
         return cls(bundle.name, stored.design, len(bundle.manifest.labels), bundle)
 
     def on_rgb(self) -> "Side":
-        patches = Options(block=PATCH, tau=1, compression="square", domain="frequency", embedding=False)
+        patches = ArchitectureOptions(block=PATCH, tau=1, compression="square", domain="frequency", embedding=False)
         name = f"the same heads on RGB {self.design.architecture.shape.kind.title()}"
         return Side(name, self.design.configured(patches), self.classes, front_end=PatchFrontEnd)
 
-    def cost(self) -> Parts:
+    def cost(self) -> RcnnCost:
         return count(self.design, self.classes)
 
     def load(self, backend: str) -> Model:

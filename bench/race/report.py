@@ -3,7 +3,7 @@
 from pydantic import BaseModel, Field, computed_field
 
 from ...runtime.results import BackendInfo
-from ..evaluation.quality import Accuracy, Agreement, Skipped
+from ..evaluation.quality import Accuracy, Agreement, SkippedImage
 from .contender import Role
 from .turns import Speed
 
@@ -13,7 +13,7 @@ def runs_on(info: BackendInfo) -> str:
     return ", ".join(filter(None, (info.backend, info.precision, info.isa, info.device)))
 
 
-class Plan(BaseModel):
+class RacePlan(BaseModel):
     rounds: int = 3
     seconds: float = 0.4  # the least that a turn lasts
     clients: tuple[int, ...] = (1, 2, 8)  # rising, from 1
@@ -73,7 +73,7 @@ class Race(BaseModel):
     timed_images: int
     rows: list[Row]
     front_end: list[FrontEnd]
-    skipped: list[Skipped]
+    skipped: list[SkippedImage]
     note: str | None = None
 
     @property
@@ -109,7 +109,7 @@ class Check(BaseModel):
     passes: bool
 
 
-class Candidate(BaseModel):
+class TuningTrial(BaseModel):
     """A runtime and precision that the tuned RGB row could have had. Its speeds are of the network alone."""
 
     runtime: str
@@ -133,7 +133,7 @@ class Report(BaseModel):
     format_version: int = Field(default=1, le=1)
     machine: str
     versions: dict[str, str]
-    plan: Plan
+    plan: RacePlan
     notes: list[str]
     races: list[Race]
-    candidates: list[Candidate] = []  # for the tuned RGB row on a CPU
+    candidates: list[TuningTrial] = []  # for the tuned RGB row on a CPU

@@ -22,13 +22,13 @@ from ..baselines.baseline import Baseline
 from ..baselines.runtimes import RUNTIMES
 from ..baselines.tuning import tune
 from ..baselines.weights import RgbWeights
-from ..errors import BadData, BenchFailed
+from ..errors import BadBenchData, BenchFailed
 from ..evaluation.classes import images_in
 from . import contenders
 from .contender import Contender
 from .harness import Show, entered, race
 from .load import Endpoint, ask
-from .report import Candidate, Plan, Report
+from .report import RacePlan, Report, TuningTrial
 from .workloads import Workload, from_folder, from_objects, made_up, made_up_jpeg, spread
 
 LEAST_CALIBRATION, MOST_CALIBRATION = 32, 100  # images
@@ -37,7 +37,7 @@ LIBRARIES = ("dcformer", "numba", "pillow", "onnxruntime", "onnxruntime-gpu", "o
 
 
 @dataclass(frozen=True)
-class Options:
+class BenchOptions:
     folders: Sequence[Path] = ()  # none: made-up pictures
     models: Sequence[str] = (DEFAULT, "dcformer-swin-t")  # ratios are given for the first
     device: str = "auto"  # or "cpu" or "gpu"
@@ -46,12 +46,12 @@ class Options:
     architecture: str | None = None
     calibration: Path | None = None
     limit: int = 200
-    plan: Plan = field(default_factory=Plan)
+    plan: RacePlan = field(default_factory=RacePlan)
     gpu_backends: Sequence[str] = ()  # none: those that suit the GPU
     rgb_weights: Path | None = None  # for the GPU's timm rows, in place of a download
 
 
-def run(options: Options, show: Show) -> Report:
+def run(options: BenchOptions, show: Show) -> Report:
     on_gpu = _on_gpu(options)
     if options.against:  # a wrong address should not be found out minutes from now
         ask(options.against, made_up_jpeg(0))
@@ -71,7 +71,7 @@ def run(options: Options, show: Show) -> Report:
             else from_folder(folder, manifest.labels, options.limit, set_aside, bundles)
             for folder in options.folders
         ] or made_up(Path(scratch))
-        candidates: list[Candidate] = []
+        candidates: list[TuningTrial] = []
         if on_gpu and not detecting:
             from ..gpu import nvjpeg
             from ..gpu import rows as gpu
@@ -101,7 +101,7 @@ def run(options: Options, show: Show) -> Report:
     )
 
 
-def _on_gpu(options: Options) -> bool:
+def _on_gpu(options: BenchOptions) -> bool:
     for_cpu = options.baseline or options.calibration
     if for_cpu and options.device == "gpu":
         raise BenchFailed("--baseline and --calibrate apply to the CPU's rows alone; leave out --device gpu")
@@ -116,7 +116,7 @@ def _on_gpu(options: Options) -> bool:
     return True
 
 
-def _detector_rows(options: Options, bundles: Sequence[Bundle]) -> tuple[Baseline, list[Contender]]:
+def _detector_rows(options: BenchOptions, bundles: Sequence[Bundle]) -> tuple[Baseline, list[Contender]]:
     """The RGB rows run on the CPU, so ours do too."""
     from ..baselines.detr_weights import DetrWeights
 
@@ -128,7 +128,9 @@ def _detector_rows(options: Options, bundles: Sequence[Bundle]) -> tuple[Baselin
     ]
 
 
-def _classifier_rows(options: Options, bundles: Sequence[Bundle], notes: list[str]) -> tuple[Baseline, list[Contender]]:
+def _classifier_rows(
+    options: BenchOptions, bundles: Sequence[Bundle], notes: list[str]
+) -> tuple[Baseline, list[Contender]]:
     weights = RgbWeights(options.baseline, options.architecture, bundles[0].manifest.weights)
     own = [contenders.twin(weights.original, options.models[0], "cpu")]
     own += [contenders.ours(model, "cpu") for model in options.models]
@@ -139,7 +141,7 @@ def _classifier_rows(options: Options, bundles: Sequence[Bundle], notes: list[st
     return weights, [replace(row, comparable=False) for row in own]
 
 
-def _calibration_note(calibration: Sequence[Path], candidates: Sequence[Candidate]) -> list[str]:
+def _calibration_note(calibration: Sequence[Path], candidates: Sequence[TuningTrial]) -> list[str]:
     static = [each for each in candidates if RUNTIMES[each.runtime].calibrated]
     if all(each.obstacle for each in static):
         return [f"Static INT8 was not tried, so the tuned row may be slower than it could be: {static[0].obstacle}."]
@@ -161,7 +163,7 @@ def calibration_files(folder: Path | None, workloads: Sequence[Workload]) -> lis
     offered = images_in(folder) if folder else [file for workload in workloads for file in workload.spare]
     files = [file for file in spread(offered, 10 * MOST_CALIBRATION) if file.is_file() and checksum(file) not in raced]
     if folder and not files:
-        raise BadData(f"every image in {folder} is also raced; calibrate on others")
+        raise BadBenchData(f"every image in {folder} is also raced; calibrate on others")
     return spread(files, MOST_CALIBRATION) if folder or len(files) >= LEAST_CALIBRATION // 2 else []
 
 

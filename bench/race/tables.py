@@ -8,8 +8,8 @@ from ...training.detection.scores import FIGURES
 from ...training.mistakes import LISTED
 from ..evaluation.classification import Evaluation
 from ..evaluation.detection import DetectionEvaluation
-from ..evaluation.quality import Skipped
-from .report import Candidate, Race, Report, Row
+from ..evaluation.quality import SkippedImage
+from .report import Race, Report, Row, TuningTrial
 from .turns import Speed
 
 MATRIX_CLASSES = 12  # so that it fits a terminal
@@ -31,7 +31,7 @@ def _ms(value: float | None) -> str:
     return _figure(value, ".2f" if value is not None and value < 10 else ".1f")
 
 
-def _skipped(files: Sequence[Skipped]) -> Iterator[Table]:
+def _skipped(files: Sequence[SkippedImage]) -> Iterator[Table]:
     if files:
         rows = [(file.path, file.error) for file in files]
         yield Table(f"Left out of every figure: {len(files)}", ["file", "why"], rows, 2)
@@ -129,7 +129,7 @@ def of_report(report: Report) -> Iterator[Table | str]:
         )
 
 
-def _candidates(candidates: Sequence[Candidate]) -> Table:
+def _candidates(candidates: Sequence[TuningTrial]) -> Table:
     images = max(each.check.images for each in candidates if each.check)
     return Table(
         f"It is the fastest that passes the gate here. The network alone, and its answers on {images} raced images",

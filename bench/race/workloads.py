@@ -15,7 +15,7 @@ from ...runtime.bundle.folder import Bundle
 from ...training.data.copies import file_digest
 from ...training.detection.coco import Split, validation_split
 from ...training.detection.layouts import is_coco
-from ..errors import BadData
+from ..errors import BadBenchData
 from ..evaluation.classes import images_in, true_classes
 from ..evaluation.unseen import trained_classes, trained_objects
 
@@ -57,7 +57,7 @@ def from_folder(
     if len(labels) > 1 and any(file.parent != folder for file in files):
         try:
             truths = true_classes(folder, files, labels)
-        except BadData as error:
+        except BadBenchData as error:
             notes.append(f"No accuracy is given, since {error}.")
     digests = {file: file_digest(file) for file in truths}
     trained = {file for bundle in bundles if truths for file in trained_classes(folder, digests, bundle, True)}

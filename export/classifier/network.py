@@ -8,7 +8,7 @@ import safetensors.numpy
 from torch import Tensor
 
 from ...models.architecture import VitShape
-from ...models.backbones.swin import Block, Merge, WindowAttention
+from ...models.backbones.swin import PatchMerging, SwinBlock, WindowAttention
 from ...models.classifier import Classifier
 from ...models.fronts import affine_front
 from ...runtime.bundle.manifest import Network
@@ -32,7 +32,7 @@ def described(model: Classifier) -> Network | None:
 def _swin_tensors(model: Classifier) -> dict[str, Tensor]:
     tensors = {name: tensor for name, tensor in model.state_dict().items() if not name.endswith("bias_table")}
     for name, module in model.named_modules():
-        if isinstance(module, Block | Merge):
+        if isinstance(module, SwinBlock | PatchMerging):
             tensors[f"{name}.order"] = module.order.int()
         if isinstance(module, WindowAttention):
             tensors[f"{name}.position_bias"] = module.position_bias()

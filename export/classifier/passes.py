@@ -11,7 +11,7 @@ import onnx
 from ...models.classifier import Classifier
 from ...models.transform import BlockTransform
 from ...runtime.bundle.manifest import GATED, Activation, Graph, Outcome, Pass
-from ...runtime.bundle.parity import Example
+from ...runtime.bundle.parity import KnownAnswer
 from ..answers import Sample
 from ..int8 import Ranges, quantize
 from ..onnx import coefficients_graph, pixels_graph, port
@@ -53,7 +53,7 @@ def write_bundle(
         name: str, step: Step, versions: dict[str, onnx.ModelProto], inputs: np.ndarray, logits: np.ndarray
     ) -> None:
         ports = versions["float32"].graph
-        out.answers[name] = Example({ports.input[0].name: inputs}, {"logits": logits})
+        out.answers[name] = KnownAnswer({ports.input[0].name: inputs}, {"logits": logits})
         out.graphs[name] = Graph(
             inputs=tuple(map(port, ports.input)),
             outputs=tuple(map(port, ports.output)),

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ...frontend.spec import InputSpec
 from ...models.dcformer import BlockTransform
 from ...runtime.bundle.manifest import Graph
-from ...runtime.bundle.parity import Example
+from ...runtime.bundle.parity import KnownAnswer
 from ..onnx import behind, port, trace
 from ..parity import SAMPLES
 from ..samples import dead_leaves
@@ -32,7 +32,7 @@ class PixelEntry(nn.Module):
         return self.transform(pixels), torch.div(size, self.transform.side, rounding_mode="trunc")
 
 
-def examples(forward: Forward, spec: InputSpec, outputs: Sequence[str], grid: Grid) -> tuple[Example, Example]:
+def examples(forward: Forward, spec: InputSpec, outputs: Sequence[str], grid: Grid) -> tuple[KnownAnswer, KnownAnswer]:
     """Made-up pictures of several sizes within `grid`, for the `coefficients` entry and for the `pixels` entry."""
     entry = PixelEntry(spec)
     side = entry.transform.side
@@ -46,8 +46,8 @@ def examples(forward: Forward, spec: InputSpec, outputs: Sequence[str], grid: Gr
             image[rows:] = image[:, columns:] = 0
         answers = {name: tensor.numpy() for name, tensor in zip(outputs, forward(coefficients, size), strict=True)}
     return (
-        Example({"coefficients": coefficients.numpy(), "size": filled}, answers),
-        Example({"pixels": pixels, "size": filled * side}, answers),
+        KnownAnswer({"coefficients": coefficients.numpy(), "size": filled}, answers),
+        KnownAnswer({"pixels": pixels, "size": filled * side}, answers),
     )
 
 
@@ -68,7 +68,7 @@ def keep_buckets(
     versions: Mapping[str, onnx.ModelProto],
     spec: InputSpec,
     buckets: Sequence[Grid],
-    checks: tuple[Example, Example],
+    checks: tuple[KnownAnswer, KnownAnswer],
 ) -> tuple[str, ...]:
     """Write the graph, and its `pixels` entry if the folder has targets. Gives `Manifest.buckets`.
 

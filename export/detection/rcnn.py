@@ -21,7 +21,7 @@ from ...models.rcnn.proposals import LEVELS, VOTES
 from ...models.weights.trained import Trained
 from ...runtime.bundle.manifest import Graph
 from ...runtime.bundle.manifest import Tensor as Port
-from ...runtime.bundle.parity import Example
+from ...runtime.bundle.parity import KnownAnswer
 from ...runtime.tasks.detect import MASK_THRESHOLD, NO_MASKS
 from ..onnx import port, trace
 from ..writer import BundleFolder
@@ -42,7 +42,7 @@ class StoredDesign(BaseModel):
     design: Design
 
 
-class Heads(nn.Module):
+class HeadsGraph(nn.Module):
     """The finder, with an argument for each of the graph's inputs."""
 
     def __init__(self, finder: Finder) -> None:
@@ -117,7 +117,7 @@ def heads_graph(model: Rcnn) -> onnx.ModelProto:
     maps = [torch.zeros(2, *(side >> n for side in TRACED), c) for n, c in zip(MAPS.values(), channels, strict=True)]
     example = *maps, torch.tensor([_blocks(model.design, TRACED)] * 2, dtype=torch.int32), torch.zeros(2, 1)
     operators: Any = {torch.ops.dcformer.suppress.default: _suppress}
-    graph = trace(Heads(model.finder), example, [*MAPS, INPUTS[1], MASK_THRESHOLD], model.outputs, True, operators)
+    graph = trace(HeadsGraph(model.finder), example, [*MAPS, INPUTS[1], MASK_THRESHOLD], model.outputs, True, operators)
     _name_sides(graph.graph.input[: len(MAPS)])
     return graph
 
@@ -146,7 +146,7 @@ def _joined(trunk: onnx.ModelProto, heads: onnx.ModelProto) -> onnx.ModelProto:
     return whole
 
 
-def _keep(folder: BundleFolder, name: str, graph: onnx.ModelProto, example: Example) -> Files:
+def _keep(folder: BundleFolder, name: str, graph: onnx.ModelProto, example: KnownAnswer) -> Files:
     """In float32 alone: in float16 a box's edge would move by up to a pixel."""
     onnx.save(graph, path := folder.path / f"{name}.onnx")
     folder.parity[path.name] = check_objects(path, example)
@@ -159,7 +159,7 @@ def _blocks(design: Design, tokens: Grid) -> Grid:
 
 
 @torch.inference_mode()
-def _examples(model: Rcnn) -> tuple[Example, Example, tuple[Example, Example]]:
+def _examples(model: Rcnn) -> tuple[KnownAnswer, KnownAnswer, tuple[KnownAnswer, KnownAnswer]]:
     """For the trunk, the heads and the two entries. The heads get no objects, and all, some and none of the masks."""
     grid = _blocks(model.design, CHECKED)
     for_trunk, with_pixels = examples(lambda coefficients, _: model.trunk(coefficients), model.spec, list(MAPS), grid)
@@ -175,11 +175,11 @@ def _examples(model: Rcnn) -> tuple[Example, Example, tuple[Example, Example]]:
     pixels, filled = with_pixels.inputs["pixels"][one].copy(), with_pixels.inputs["size"][one]
     pixels[:, filled[0, 0] :] = pixels[:, :, filled[0, 1] :] = LEVEL_SHIFT
     entries = (
-        Example({"coefficients": coefficients[one], "size": size[one]}, whole),
-        Example({"pixels": pixels, "size": filled}, whole),
+        KnownAnswer({"coefficients": coefficients[one], "size": size[one]}, whole),
+        KnownAnswer({"pixels": pixels, "size": filled}, whole),
     )
     size[0] = 0
     thresholds = np.array([[0], [np.median(whole["scores"].max(2))], [0], [NO_MASKS]], np.float32)
     inputs = {**for_trunk.outputs, "size": size, MASK_THRESHOLD: thresholds}
-    for_heads = Example(inputs, answers(slice(None), thresholds))
-    return Example({"coefficients": coefficients}, for_trunk.outputs), for_heads, entries
+    for_heads = KnownAnswer(inputs, answers(slice(None), thresholds))
+    return KnownAnswer({"coefficients": coefficients}, for_trunk.outputs), for_heads, entries

@@ -10,13 +10,13 @@ import numpy as np
 from ...common.errors import ExportFailed
 from ...runtime.backend import Arrays
 from ...runtime.backends.onnxruntime import run_session
-from ...runtime.bundle.parity import TOLERANCE, Example
+from ...runtime.bundle.parity import TOLERANCE, KnownAnswer
 from ..parity import cpu_session
 
 STRAYS = 0.05  # the share of an image's objects, on either side, that may have no twin
 
 
-def check_objects(path: Path, example: Example) -> float:
+def check_objects(path: Path, example: KnownAnswer) -> float:
     """The first image alone and the rest in a batch. Gives the largest difference between two twins."""
     session, errors = cpu_session(path), [0.0]
     for rows in filter(len, np.split(np.arange(len(example)), [1])):

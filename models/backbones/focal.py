@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .pyramid import Block, Pyramid
-from .tiles import Axis, Keys, Queries, Tiling
+from .pyramid import Pyramid, PyramidBlock
+from .tiles import Axis, KeyWindows, Queries, Tiling
 
 HALO = 3  # tokens around a window
 REGIONS = (7, 5, 3, 1)  # pooled windows a side, in each stage
@@ -27,8 +27,8 @@ def _pooled(queries: Tensor, region: int) -> Axis:
 
 def focal_tiling(rows: int, columns: int, window: int, region: int, device: torch.device) -> Tiling:
     queries = Queries(rows, columns, min(window, rows), min(window, columns), device)
-    fine = Keys(_fine(queries.down, rows, window), _fine(queries.across, columns, window))
-    return Tiling(queries, (fine, Keys(_pooled(queries.down, region), _pooled(queries.across, region))))
+    fine = KeyWindows(_fine(queries.down, rows, window), _fine(queries.across, columns, window))
+    return Tiling(queries, (fine, KeyWindows(_pooled(queries.down, region), _pooled(queries.across, region))))
 
 
 class FocalAttention(nn.Module):
@@ -63,9 +63,11 @@ class Focal(Pyramid):
     def reduction(self, width: int) -> nn.Conv2d:
         return nn.Conv2d(width // 2, width, 2, stride=2)
 
-    def block(self, level: int, drop: float) -> Block:
+    def block(self, level: int, drop: float) -> PyramidBlock:
         shape, width = self.shape, self.widths[level]
-        return Block(FocalAttention(width, shape.heads[level], shape.window, REGIONS[level]), width, 4, None, drop)
+        return PyramidBlock(
+            FocalAttention(width, shape.heads[level], shape.window, REGIONS[level]), width, 4, None, drop
+        )
 
     def tiling(self, level: int, rows: int, columns: int, device: torch.device) -> Tiling:
         return focal_tiling(rows, columns, self.shape.window, REGIONS[level], device)

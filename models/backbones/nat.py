@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from ..architecture import NatShape
-from .pyramid import Block, Pyramid
-from .tiles import UNSEEN, Axis, Keys, Queries, Tiling
+from .pyramid import Pyramid, PyramidBlock
+from .tiles import UNSEEN, Axis, KeyWindows, Queries, Tiling
 
 TILE = 8  # larger tiles gather fewer keys twice, and multiply more that are masked
 
@@ -29,7 +29,7 @@ def _neighbourhoods(queries: Tensor, length: int, window: int) -> Axis:
 
 def neighbourhood_tiling(rows: int, columns: int, window: int, device: torch.device) -> Tiling:
     queries = Queries(rows, columns, _tile_side(rows), _tile_side(columns), device)
-    keys = Keys(_neighbourhoods(queries.down, rows, window), _neighbourhoods(queries.across, columns, window))
+    keys = KeyWindows(_neighbourhoods(queries.down, rows, window), _neighbourhoods(queries.across, columns, window))
     return Tiling(queries, (keys,))
 
 
@@ -54,11 +54,11 @@ class Nat(Pyramid):
     def reduction(self, width: int) -> nn.Conv2d:
         return nn.Conv2d(width // 2, width, 3, stride=2, padding=1, bias=False)
 
-    def block(self, level: int, drop: float) -> Block:
+    def block(self, level: int, drop: float) -> PyramidBlock:
         shape, width = self.shape, self.widths[level]
         assert isinstance(shape, NatShape)
         attention = NeighbourhoodAttention(width, shape.heads[level], shape.window)
-        return Block(attention, width, shape.expansion, shape.layer_scale, drop)
+        return PyramidBlock(attention, width, shape.expansion, shape.layer_scale, drop)
 
     def tiling(self, level: int, rows: int, columns: int, device: torch.device) -> Tiling:
         return neighbourhood_tiling(rows, columns, self.shape.window, device)

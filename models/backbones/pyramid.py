@@ -12,7 +12,7 @@ from .base import Backbone, Residual, drop_rates
 from .tiles import Tiling
 
 
-class Block(nn.Module):
+class PyramidBlock(nn.Module):
     def __init__(self, attention: nn.Module, width: int, expansion: int, scale: float | None, drop: float) -> None:
         super().__init__()
         self.norm1 = nn.LayerNorm(width)
@@ -55,7 +55,7 @@ class Pyramid(Backbone):
         """It halves the grid, and doubles the width to this."""
 
     @abstractmethod
-    def block(self, level: int, drop: float) -> Block: ...
+    def block(self, level: int, drop: float) -> PyramidBlock: ...
 
     @abstractmethod
     def tiling(self, level: int, rows: int, columns: int, device: torch.device) -> Tiling: ...

@@ -66,7 +66,7 @@ class WindowAttention(nn.Module):
         return self.proj(mixed.reshape(-1, self.heads, area, depth).transpose(1, 2).reshape(-1, tokens, width))
 
 
-class Block(nn.Module):
+class SwinBlock(nn.Module):
     order: Tensor
 
     def __init__(self, width: int, heads: int, grid: Grid, shift: int, order: np.ndarray, drop: float) -> None:
@@ -98,7 +98,7 @@ class Block(nn.Module):
         return self.add(self.add(x, attention), lambda x: self.mlp(self.norm2(x)))
 
 
-class Merge(nn.Module):
+class PatchMerging(nn.Module):
     order: Tensor
 
     def __init__(self, width: int, order: np.ndarray) -> None:
@@ -120,7 +120,7 @@ class Merge(nn.Module):
         return self.reduction(self.norm(parents.reshape(batch, rows, columns, 4 * width)))
 
 
-class Stage(nn.Module):
+class SwinStage(nn.Module):
     def __init__(
         self, width: int, drops: Sequence[float], heads: int, grid: Grid, layout: np.ndarray, merges: bool
     ) -> None:
@@ -128,12 +128,12 @@ class Stage(nn.Module):
         super().__init__()
         self.downsample: nn.Module = nn.Identity()
         if merges:
-            self.downsample = Merge(width // 2, layout.argsort()[merged_places(grid.layout(0), grid.columns)])
+            self.downsample = PatchMerging(width // 2, layout.argsort()[merged_places(grid.layout(0), grid.columns)])
             layout = grid.layout(0)
         self.blocks = nn.Sequential()
         for index, drop in enumerate(drops):
             order = layout.argsort()[grid.layout(index)]
-            self.blocks.append(Block(width, heads, grid, grid.shift(index), order, drop))
+            self.blocks.append(SwinBlock(width, heads, grid, grid.shift(index), order, drop))
             layout = grid.layout(index)
         self.grid, self.layout = grid, layout
 
@@ -141,7 +141,7 @@ class Stage(nn.Module):
         return self.blocks(self.downsample(x))
 
     def on_map(self, x: Tensor) -> Tensor:
-        if isinstance(self.downsample, Merge):
+        if isinstance(self.downsample, PatchMerging):
             x = self.downsample.on_map(x)
         batch, rows, columns, width = x.shape
         x = x.reshape(batch, rows * columns, width)
@@ -149,7 +149,7 @@ class Stage(nn.Module):
         layouts = [padded_windows(rows, columns, window, shift, x.device) for shift in (0, window // 2)]
         offsets = torch.as_tensor(relative_offsets(window, window), device=x.device)
         for index, block in enumerate(self.blocks):
-            assert isinstance(block, Block)
+            assert isinstance(block, SwinBlock)
             x = block.in_windows(x, layouts[index % 2], offsets)
         return x.reshape(batch, rows, columns, width)
 
@@ -158,11 +158,11 @@ class Swin(Backbone):
     def __init__(self, shape: SwinShape, rows: int, columns: int, drop: float = 0) -> None:
         super().__init__()
         self.widths = tuple(shape.width << level for level in range(len(shape.depths)))
-        self.stages: list[Stage] = []
+        self.stages: list[SwinStage] = []
         layout = np.arange(rows * columns)
         for level, (drops, heads) in enumerate(zip(drop_rates(drop, shape.depths), shape.heads, strict=True)):
             grid = Grid(rows >> level, columns >> level, shape.window)
-            self.stages.append(Stage(self.widths[level], drops, heads, grid, layout, merges=level > 0))
+            self.stages.append(SwinStage(self.widths[level], drops, heads, grid, layout, merges=level > 0))
             layout = self.stages[-1].layout
         self.layers = nn.Sequential(*self.stages)
         self.norm = nn.LayerNorm(self.widths[-1])

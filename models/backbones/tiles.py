@@ -57,7 +57,7 @@ class Queries:
         return x.index_select(1, self._back.flatten()).reshape(-1, *self._back.shape, width)
 
 
-class Keys:
+class KeyWindows:
     def __init__(self, down: Axis, across: Axis) -> None:
         inside = [axis.keys.clamp(min=0).clamp(max=axis.length - 1) for axis in (down, across)]
         self._places = _places(inside[0], inside[1], across.length)
@@ -81,4 +81,4 @@ class Tiling(NamedTuple):
     """All that a stage's blocks share."""
 
     queries: Queries
-    levels: tuple[Keys, ...]
+    levels: tuple[KeyWindows, ...]

@@ -30,7 +30,7 @@ class Positions(nn.Module):
         return torch.cat([waves[0][:, :, None].expand(shape), waves[1][:, None].expand(shape)], 3).flatten(1, 2)
 
 
-class Attention(nn.Module):
+class DetrAttention(nn.Module):
     """With its residual sum and its norm."""
 
     def __init__(self, width: int) -> None:
@@ -60,7 +60,7 @@ class FeedForward(nn.Module):
 class EncoderLayer(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
-        self.attention, self.mlp = Attention(width), FeedForward(width, hidden)
+        self.attention, self.mlp = DetrAttention(width), FeedForward(width, hidden)
 
     def forward(self, x: Tensor, at: Tensor, bias: Tensor) -> Tensor:
         return self.mlp(self.attention(x, at, x, at, bias))
@@ -69,7 +69,7 @@ class EncoderLayer(nn.Module):
 class DecoderLayer(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
-        self.attention, self.cross, self.mlp = Attention(width), Attention(width), FeedForward(width, hidden)
+        self.attention, self.cross, self.mlp = DetrAttention(width), DetrAttention(width), FeedForward(width, hidden)
 
     def forward(self, x: Tensor, at: Tensor, memory: Tensor, memory_at: Tensor, bias: Tensor) -> Tensor:
         return self.mlp(self.cross(self.attention(x, at, x, at), at, memory, memory_at, bias))

@@ -11,13 +11,13 @@ from .model import Rcnn
 from .stages import BOX_SIDE, MASK_SIDE
 
 
-class Parts(NamedTuple):
+class RcnnCost(NamedTuple):
     parameters: int
     trunk_gflops: float  # multiply-adds, as the paper counts them
     heads_gflops: float  # for every proposal, and a mask for every detection
 
 
-def count(design: Design, classes: int) -> Parts:
+def count(design: Design, classes: int) -> RcnnCost:
     """In the widest bucket, with its padding."""
     heads = design.heads
     with torch.device("meta"):
@@ -31,4 +31,4 @@ def count(design: Design, classes: int) -> Parts:
                     crops = torch.empty(DETECTIONS, heads.width, MASK_SIDE // 2, MASK_SIDE // 2)
                     stage.masks(crops, torch.empty(DETECTIONS, dtype=torch.int64))
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    return Parts(parameters, of_trunk.get_total_flops() / 2e9, of_heads.get_total_flops() / 2e9)
+    return RcnnCost(parameters, of_trunk.get_total_flops() / 2e9, of_heads.get_total_flops() / 2e9)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from ..architecture import Architecture, BadArchitecture, NatShape, SwinShape
-from ..options import MAX_SIZE, Options, configure
+from ..options import MAX_SIZE, ArchitectureOptions, configure
 
 Grid = tuple[int, int]  # rows and columns of blocks
 STAGES = 4
@@ -67,7 +67,7 @@ class Design:
         spec = spec.with_grid(*changed.bucket(*spec.fitted(4, 3).shape[:2]))
         return replace(self, architecture=replace(self.architecture, spec=spec))
 
-    def configured(self, options: Options, scratch: bool = False) -> "Design":
+    def configured(self, options: ArchitectureOptions, scratch: bool = False) -> "Design":
         """`options.size` is the short side, and the long one follows it."""
         size = self.size if options.size is None else options.size
         if not MIN_SIZE <= size <= MAX_SIZE:

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from .boxes import best, clipped, has_area, suppress
 from .design import Heads
 from .proposals import LEVELS, Proposer
-from .roi_align import Atlas
-from .stages import BOX_SIDE, MASK_SIDE, Stage, of_class
+from .roi_align import PyramidRoiAlign
+from .stages import BOX_SIDE, MASK_SIDE, RoiStage, of_class
 
 DETECTIONS = 100
 OVERLAP = 0.5
@@ -22,33 +22,35 @@ class Finder(nn.Module):
         super().__init__()
         self.heads, self.classes, self.stride, self.block = heads, classes, stride, block
         self.proposer = Proposer(stride)
-        stages = nn.ModuleList(Stage(heads, classes, number) for number in range(3 if heads.cascade else 1))
-        self.stages = cast(Sequence[Stage], stages)
+        stages = nn.ModuleList(RoiStage(heads, classes, number) for number in range(3 if heads.cascade else 1))
+        self.stages = cast(Sequence[RoiStage], stages)
 
     def forward(self, maps: Sequence[Tensor], size: Tensor, mask_threshold: Tensor) -> tuple[Tensor, ...]:
         """The trunk's `maps` to the outputs that `runtime/detector.py` describes."""
-        atlas, votes = self.unpack(maps)
+        roi_align, votes = self.unpack(maps)
         extent = self.extent(size)
         proposals, present = self.proposer(votes, extent, self.heads.proposals)
-        scores, boxes, classes = self.classify(atlas, proposals, present, extent)
+        scores, boxes, classes = self.classify(roi_align, proposals, present, extent)
         by_class = scores[..., None] * (classes[..., None] == torch.arange(self.classes, device=scores.device))
         outputs = by_class, boxes / extent.clamp(min=1).repeat(1, 2)[:, None]
         if not self.heads.masks:
             return outputs
-        return *outputs, self.outline(atlas, boxes, classes, (scores >= mask_threshold) & (scores > 0))
+        return *outputs, self.outline(roi_align, boxes, classes, (scores >= mask_threshold) & (scores > 0))
 
-    def unpack(self, maps: Sequence[Tensor]) -> tuple[Atlas, Sequence[Tensor]]:
-        return Atlas([level.permute(0, 3, 1, 2) for level in maps[:-LEVELS]], self.stride), maps[-LEVELS:]
+    def unpack(self, maps: Sequence[Tensor]) -> tuple[PyramidRoiAlign, Sequence[Tensor]]:
+        return PyramidRoiAlign([level.permute(0, 3, 1, 2) for level in maps[:-LEVELS]], self.stride), maps[-LEVELS:]
 
     def extent(self, size: Tensor) -> Tensor:
         """Rows and columns of blocks to width and height."""
         return torch.stack([size[:, 1], size[:, 0]], 1).float() * self.block
 
-    def classify(self, atlas: Atlas, boxes: Tensor, present: Tensor, extent: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def classify(
+        self, roi_align: PyramidRoiAlign, boxes: Tensor, present: Tensor, extent: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Each stage moves the boxes for the next. The scores are those of all stages' mean logits."""
         count, images, opinions = self.heads.proposals, _images(boxes), []
         for stage in self.stages:
-            logits, offsets = stage(atlas.crop(boxes.flatten(0, 1), images, BOX_SIDE))
+            logits, offsets = stage(roi_align.crop(boxes.flatten(0, 1), images, BOX_SIDE))
             opinions.append(logits)
             if stage is not self.stages[-1]:
                 offsets = of_class(offsets, logits[:, 1:].argmax(1))
@@ -61,13 +63,13 @@ class Finder(nn.Module):
         scores, boxes, places = best(left.reshape(-1, self.classes * count), boxes.flatten(1, 2), DETECTIONS)
         return scores, boxes * (scores > 0)[..., None], torch.div(places, count, rounding_mode="trunc")
 
-    def outline(self, atlas: Atlas, boxes: Tensor, classes: Tensor, wanted: Tensor) -> Tensor:
+    def outline(self, roi_align: PyramidRoiAlign, boxes: Tensor, classes: Tensor, wanted: Tensor) -> Tensor:
         """Masks for the `wanted` detections, and zeros for the rest, which cost nothing."""
         wanted = wanted.flatten()
         first = torch.arange(wanted.shape[0], device=wanted.device) == 0  # not every runtime convolves an empty batch
         chosen = (wanted | first).nonzero()[:, 0]
         torch._check(chosen.shape[0] > 0)
-        crops = atlas.crop(boxes.flatten(0, 1)[chosen], _images(boxes)[chosen], MASK_SIDE // 2)
+        crops = roi_align.crop(boxes.flatten(0, 1)[chosen], _images(boxes)[chosen], MASK_SIDE // 2)
         found = torch.stack([stage.masks(crops, classes.flatten()[chosen]).sigmoid() for stage in self.stages]).mean(0)
         masks = found.new_zeros(wanted.shape[0], MASK_SIDE, MASK_SIDE).index_put((chosen,), found)
         return (masks * wanted[:, None, None]).reshape(-1, DETECTIONS, MASK_SIDE, MASK_SIDE)

@@ -10,7 +10,7 @@ from torchvision.ops import roi_align
 CELLS = 28  # a box goes to the finest level on which it is fewer cells across; at a stride of 4 this is FPN's rule
 
 
-class Atlas:
+class PyramidRoiAlign:
     """The levels on one map, each under the last, so that one RoIAlign serves boxes of all sizes in any order."""
 
     def __init__(self, pyramid: Sequence[Tensor], stride: int) -> None:

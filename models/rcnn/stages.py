@@ -13,7 +13,7 @@ BOX_SIDE = 7
 MASK_SIDE = 28  # twice the side of the features that it is made from
 
 
-class Stage(nn.Module):
+class RoiStage(nn.Module):
     def __init__(self, heads: Heads, classes: int, number: int) -> None:
         """Each later stage gets better boxes, so its offsets are in finer units."""
         super().__init__()

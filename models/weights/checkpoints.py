@@ -15,7 +15,7 @@ from ..backbones.timm import timm_config
 from ..options import TIMM
 from .original import CROP_MODES, Original
 from .pretrained import timm_pretrained
-from .recipe import Recipe, read_recipe
+from .recipe import TimmRecipe, read_recipe
 from .saved import State, read_saved, weights_in, with_head
 from .trained import BadCheckpoint
 
@@ -86,7 +86,7 @@ def load_checkpoint(path: Path, hints: Hints) -> TimmModel:
 
 
 def _arguments(
-    recipe: Recipe, hints: Hints, config: Mapping[str, Any], state: State
+    recipe: TimmRecipe, hints: Hints, config: Mapping[str, Any], state: State
 ) -> tuple[dict[str, Any], tuple[int, ...]]:
     """For `timm.create_model`, less any that would have it open a file; and the input's channels, height and width."""
     arguments = _filter_model_args(recipe.arguments | hints.model_kwargs)

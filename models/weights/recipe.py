@@ -19,7 +19,7 @@ _UNSUPPORTED = ("crop_border_pixels", "naflex_loader")
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TimmRecipe:
     name: str | None
     arguments: dict[str, Any]  # for `timm.create_model`
     config: dict[str, Any]  # what differs from timm's `pretrained_cfg` for that name
@@ -28,7 +28,7 @@ class Recipe:
     multi_label: bool
 
 
-def read_recipe(path: Path, saved: Mapping[str, Any]) -> Recipe:
+def read_recipe(path: Path, saved: Mapping[str, Any]) -> TimmRecipe:
     """`saved` is what the file at `path` holds. The script's options win over the config that it started from."""
     beside = _read(path.with_name(CONFIG))
     hub, args = _hub_config(beside), _script_args(path, saved)
@@ -52,7 +52,7 @@ def read_recipe(path: Path, saved: Mapping[str, Any]) -> Recipe:
     }
     layers = {"global_pool": hub.get("global_pool")}, hub.get("model_args") or {}, scripted, keywords
     name = hub.get("architecture") or saved.get("arch") or (args.get("model") if "gp" in args else None)
-    return Recipe(
+    return TimmRecipe(
         name=name and re.sub(r"^hf[-_]hub:", "", str(name)),
         arguments={key: value for layer in layers for key, value in layer.items() if value is not None},
         config=config,

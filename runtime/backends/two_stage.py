@@ -15,14 +15,14 @@ import numpy as np
 from ...common.errors import BackendUnavailable
 from ..backend import Arrays, Backend, Batch
 from ..bundle.folder import Bundle
-from ..bundle.parity import Example
+from ..bundle.parity import KnownAnswer
 from .cuda.devices import find_gpus
 from .onnxruntime import OnnxRuntimeBackend, run_session
 
 log = logging.getLogger(__name__)
 
 
-class StagedBackend(Backend):
+class TwoStageBackend(Backend):
     def __init__(self, bundle: Bundle, precision: str | None, factory: Callable[..., Backend], on_gpu: bool) -> None:
         super().__init__(bundle)
         manifest, self._on_gpu = bundle.manifest, on_gpu
@@ -55,12 +55,14 @@ class StagedBackend(Backend):
         self._trunk.close()
 
 
-def answers_on_the_cpu(trunks: Bundle) -> dict[str, Example]:
+def answers_on_the_cpu(trunks: Bundle) -> dict[str, KnownAnswer]:
     """What a GPU has to agree with. They are too large to keep in the bundle."""
     source, random, answers = OnnxRuntimeBackend(trunks, "float32"), np.random.default_rng(0), {}
     for name, graph in trunks.manifest.served_graphs.items():
         noise = random.normal(0, 40, (2, *graph.spec.shape)).astype(np.float32)
-        answers[name] = Example({"coefficients": noise}, source.run(name, {"coefficients": list(noise)}, source.lanes))
+        answers[name] = KnownAnswer(
+            {"coefficients": noise}, source.run(name, {"coefficients": list(noise)}, source.lanes)
+        )
     return answers
 
 

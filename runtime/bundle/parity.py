@@ -29,7 +29,7 @@ def logit_error(found: np.ndarray, expected: np.ndarray, activation: Activation)
 
 
 @dataclass(frozen=True)
-class Example:
+class KnownAnswer:
     """A few made-up pictures as a graph takes them, and what torch gave for them in float32."""
 
     inputs: Arrays
@@ -38,8 +38,10 @@ class Example:
     def __len__(self) -> int:
         return len(next(iter(self.inputs.values())))
 
-    def pick(self, rows: np.ndarray) -> "Example":
-        return Example(*({name: array[rows] for name, array in side.items()} for side in (self.inputs, self.outputs)))
+    def pick(self, rows: np.ndarray) -> "KnownAnswer":
+        return KnownAnswer(
+            *({name: array[rows] for name, array in side.items()} for side in (self.inputs, self.outputs))
+        )
 
     def check(self, what: str, found: Mapping[str, np.ndarray], precision: str, refusal: type[Exception]) -> float:
         """The worst output's error. Raises if it is too large for `precision`."""
@@ -52,17 +54,17 @@ class Example:
         return error
 
 
-def known_answers(bundle: Bundle) -> dict[str, Example]:
+def known_answers(bundle: Bundle) -> dict[str, KnownAnswer]:
     """One for each served graph."""
     manifest, tensors = bundle.manifest, safetensors.numpy.load_file(bundle.file(KNOWN_ANSWERS))
 
-    def example(name: str, graph: Graph) -> Example:
+    def example(name: str, graph: Graph) -> KnownAnswer:
         inputs = {}
         for port in graph.inputs:
             stored = tensors[f"{name}/{port.name}"]
             missing = np.subtract((len(stored), *graph.shapes[port.name]), stored.shape)
             inputs[port.name] = np.pad(stored, [(0, count) for count in missing])
-        return Example(inputs, {port.name: tensors[f"{name}/{port.name}"] for port in graph.outputs})
+        return KnownAnswer(inputs, {port.name: tensors[f"{name}/{port.name}"] for port in graph.outputs})
 
     graphs = manifest.served_graphs.items()
     return {name: example(manifest.buckets[0] if manifest.buckets else name, graph) for name, graph in graphs}

@@ -12,7 +12,7 @@ from ...common.errors import BackendUnavailable, BadBundle
 from ..bundle.folder import Bundle
 from .blocks import Attention, Block, Embed, Layer, Merge, Pool, Transformer, Windows
 from .from_onnx import vit_from_onnx
-from .tensors import Tensors
+from .tensors import LayerReader
 
 
 def load_classifiers(bundle: Bundle) -> dict[str, Transformer]:
@@ -35,7 +35,7 @@ def load_classifiers(bundle: Bundle) -> dict[str, Transformer]:
     raise BackendUnavailable(f"{bundle.name} holds no network that it has kernels for")
 
 
-class _Reader(Tensors):
+class _Reader(LayerReader):
     def order(self, name: str, tokens: int) -> np.ndarray:
         order = self.tensor(f"{name}.order", tokens, dtype=np.int32)
         if not np.array_equal(np.sort(order), np.arange(tokens)):

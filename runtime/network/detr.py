@@ -9,7 +9,7 @@ from ...frontend.spec import Scale
 from ..bundle.folder import Bundle
 from ..bundle.manifest import Network
 from .blocks import Attention, Layer, Mlp, Norm, stacked
-from .tensors import Tensors
+from .tensors import LayerReader
 
 HEAD = 32  # channels
 
@@ -30,7 +30,7 @@ class Convolution:
 
 
 @dataclass(frozen=True)
-class Bottleneck:
+class BottleneckWeights:
     stride: int
     conv1: Convolution
     conv2: Convolution
@@ -39,11 +39,11 @@ class Bottleneck:
 
 
 @dataclass(frozen=True)
-class Detr:
+class DetrNetwork:
     scale: Scale
     mean: np.ndarray
     stem: Convolution
-    blocks: tuple[Bottleneck, ...]
+    blocks: tuple[BottleneckWeights, ...]
     projection: Layer
     rates: np.ndarray  # and phases, of the waves that tell a token's place
     phases: np.ndarray
@@ -55,12 +55,12 @@ class Detr:
     box: tuple[Layer, ...]
 
 
-def load_detr(bundle: Bundle, network: Network) -> Detr:
+def load_detr(bundle: Bundle, network: Network) -> DetrNetwork:
     *_, graph = bundle.manifest.served_graphs.values()
     return _Reader(bundle, network, safetensors.numpy.load_file(bundle.file(network.file))).detr(graph.spec.scales[0])
 
 
-class _Reader(Tensors):
+class _Reader(LayerReader):
     def levels(self, name: str, channels: int) -> Levels:
         return Levels(*self.tensor(f"{name}.levels", 3, channels))
 
@@ -68,14 +68,14 @@ class _Reader(Tensors):
         layer = self.layer(name, outputs, inputs, side, side)
         return Convolution(layer, self.levels(name, len(layer.bias)))
 
-    def bottleneck(self, name: str, inputs: int, first: bool) -> Bottleneck:
+    def bottleneck(self, name: str, inputs: int, first: bool) -> BottleneckWeights:
         conv1 = self.convolution(f"{name}.conv1", None, inputs, 1)
         width, shortcut = len(conv1.layer.bias), None
         if f"{name}.shortcut.weight" in self.tensors:
             shortcut = self.convolution(f"{name}.shortcut", None, inputs, 1)
         conv2 = self.convolution(f"{name}.conv2", width, width, 3)
         conv3 = self.convolution(f"{name}.conv3", len(shortcut.layer.bias) if shortcut else inputs, width, 1)
-        return Bottleneck(2 if shortcut and not first else 1, conv1, conv2, conv3, shortcut)
+        return BottleneckWeights(2 if shortcut and not first else 1, conv1, conv2, conv3, shortcut)
 
     def attention(self, name: str, width: int, cross: bool) -> Attention:
         *qkv, out = (self.layer(f"{name}.{part}", width, width) for part in ("query", "key", "value", "out"))
@@ -90,16 +90,16 @@ class _Reader(Tensors):
             blocks.append(self.mlp(f"{name}.mlp", self.norm(f"{name}.mlp.norm", width), "relu"))
         return tuple(blocks)
 
-    def detr(self, scale: Scale) -> Detr:
+    def detr(self, scale: Scale) -> DetrNetwork:
         channels = len(scale.selection)
         stem = last = self.convolution("stem", None, channels, 4)
-        blocks: list[Bottleneck] = []
+        blocks: list[BottleneckWeights] = []
         for name in self.numbered("backbone.blocks", "conv1.bias"):
             blocks.append(self.bottleneck(name, len(last.layer.bias), first=not blocks))
             last = blocks[-1].conv3
         projection = self.layer("projection", None, len(last.layer.bias), 1, 1)
         width, (scores, *_) = len(projection.bias), next(iter(self.bundle.manifest.served_graphs.values())).outputs
-        return Detr(
+        return DetrNetwork(
             mean=self.tensor("mean", channels),
             scale=scale,
             stem=stem,

@@ -11,7 +11,7 @@ from .blocks import Layer, Mlp, Nonlinearity, Norm
 
 
 @dataclass(frozen=True)
-class Tensors:
+class LayerReader:
     """Kernels check no bounds, so every shape and index is checked as it is read."""
 
     bundle: Bundle

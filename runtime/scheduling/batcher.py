@@ -9,13 +9,13 @@ from collections.abc import Callable, Hashable, Sequence
 from ...common import forks
 from ...common.errors import BackendFailed, BackendUnavailable
 from ..backend import Arrays, Backend
+from ..backends.table import BACKENDS, open_backend
 from ..bundle.folder import Bundle
-from ..selection import BACKENDS, open_backend
 
 log = logging.getLogger(__name__)
 
 
-class Job:
+class QueuedImage:
     """One image for one graph. Jobs of one kind can share a batch."""
 
     def __init__(self, graph: str, inputs: Arrays) -> None:
@@ -24,7 +24,7 @@ class Job:
         self.kind: Hashable = (graph, *[array.shape for array in inputs.values()])
 
 
-class Batches[J: Job]:
+class BatchQueue[J: QueuedImage]:
     """Whoever holds this guards `waiting` and `take` with a lock, and calls `run` on no more lanes than there are."""
 
     def __init__(self, backend: Backend, on_batch: Callable[[int], None] | None = None) -> None:
@@ -61,7 +61,7 @@ class Batches[J: Job]:
         return None
 
 
-class _Caller(Job):
+class _Caller(QueuedImage):
     def __init__(self, graph: str, inputs: Arrays) -> None:
         super().__init__(graph, inputs)
         self.wake = threading.Lock()
@@ -80,7 +80,7 @@ class Batcher:
     def __init__(self, backend: Backend, on_batch: Callable[[int], None] | None = None) -> None:
         self._on_batch = on_batch
         self._lock = threading.Lock()
-        self._batches: Batches[_Caller] | None = None
+        self._batches: BatchQueue[_Caller] | None = None
         self._inherited: Bundle | None = None  # in a forked child, until its backend is opened again
         self._free_lanes = 0
         self.depth = self._use(backend).depth
@@ -122,8 +122,8 @@ class Batcher:
         if batches:
             batches.backend.close()
 
-    def _use(self, backend: Backend) -> Batches[_Caller]:
-        self._batches, self._free_lanes = Batches[_Caller](backend, self._on_batch), backend.lanes
+    def _use(self, backend: Backend) -> BatchQueue[_Caller]:
+        self._batches, self._free_lanes = BatchQueue[_Caller](backend, self._on_batch), backend.lanes
         return self._batches
 
     def _reopened(self) -> Backend:
@@ -133,7 +133,7 @@ class Batcher:
             raise BackendUnavailable("CUDA does not work in a forked child; start processes with 'spawn'")
         return open_backend(self._inherited, self.info.backend, self.info.precision)
 
-    def _lead(self, batches: Batches[_Caller], batch: list[_Caller], threads: int) -> None:
+    def _lead(self, batches: BatchQueue[_Caller], batch: list[_Caller], threads: int) -> None:
         try:
             if (outputs := batches.run(batch, threads)) is not None:
                 for row, caller in enumerate(batch):
@@ -143,7 +143,7 @@ class Batcher:
             for caller in batch[1:]:
                 caller.wake.release()
 
-    def _hand_over(self, batches: Batches[_Caller]) -> None:
+    def _hand_over(self, batches: BatchQueue[_Caller]) -> None:
         with self._lock:
             if not batches.waiting:
                 self._free_lanes += 1

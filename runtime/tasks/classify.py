@@ -7,7 +7,7 @@ from pydantic import Field, InstanceOf
 
 from ..bundle.manifest import Activation
 from ..results import Answer, Classification, Prediction
-from .task import Options, ReadImage, Task, Tensors
+from .task import ReadImage, Task, TaskOptions, TensorOutputs
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -28,7 +28,7 @@ def best_classes(scores: np.ndarray, count: int) -> list[int]:
     return best[np.lexsort((best, -scores[best]))].tolist()
 
 
-class ClassifyOptions(Options):
+class ClassifyOptions(TaskOptions):
     top_k: int = Field(default=5, ge=1, description="How many classes to name")
 
 
@@ -64,7 +64,7 @@ CLASSIFY = Task(
     options=ClassifyOptions,
     result=Classification,
     run=_classify,
-    tensors=Tensors(
+    tensors=TensorOutputs(
         declare=lambda model: {"scores": ("FP32", [-1, model.classes])},
         run=lambda image, _: image.answer(Scores, scores=_scores(image)[0]),
         stack=lambda answers: {"scores": np.array([answer.scores for answer in answers], np.float32)},

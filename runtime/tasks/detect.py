@@ -17,7 +17,7 @@ from ...frontend.spec import InputSpec
 from ..backend import Arrays
 from ..results import Detection, Detections, ModelInfo
 from . import rle
-from .task import DeclaredTensors, Options, ReadImage, Task, Tensors
+from .task import DeclaredTensors, ReadImage, Task, TaskOptions, TensorOutputs
 
 MAX_DETECTIONS = 100
 MASK_THRESHOLD = "mask_threshold"
@@ -60,7 +60,7 @@ def decode(
     ]
 
 
-class DetectOptions(Options):
+class DetectOptions(TaskOptions):
     threshold: float = Field(default=0.5, ge=0, le=1, description="The lowest score to report")
     masks: bool = Field(default=False, description="Add each object's mask, where the model has them")
 
@@ -122,7 +122,7 @@ DETECT = Task(
     options=DetectOptions,
     result=Detections,
     run=_detect,
-    tensors=Tensors(declare=_declare, run=_detect, stack=_stack),
+    tensors=TensorOutputs(declare=_declare, run=_detect, stack=_stack),
     cost=8,
     warm_up=lambda model: rle.warm_up() if model.masks else None,
 )

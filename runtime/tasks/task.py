@@ -18,7 +18,7 @@ from ..results import Answer, ModelInfo
 DeclaredTensors = dict[str, tuple[str, list[int]]]  # each one's type and shape, in the Open Inference Protocol's terms
 
 
-class Options(BaseModel):
+class TaskOptions(BaseModel):
     """What a caller may choose for a task. The fields are the query parameters of its routes."""
 
     model_config = ConfigDict(frozen=True)
@@ -74,7 +74,7 @@ class ReadImage(Protocol):
 
 
 @dataclass(frozen=True)
-class Tensors[O: Options, A: Answer]:
+class TensorOutputs[O: TaskOptions, A: Answer]:
     """A task's outputs in the Open Inference Protocol. Asking for an output turns on the option of the same name."""
 
     declare: Callable[[ModelInfo], DeclaredTensors]
@@ -84,7 +84,7 @@ class Tensors[O: Options, A: Answer]:
 
 
 @dataclass(frozen=True)
-class Task[O: Options, A: Answer]:
+class Task[O: TaskOptions, A: Answer]:
     name: str  # of its route and its command, and in a bundle's manifest
     noun: str  # for a model that does it
     summary: str  # completes "... in one image"
@@ -92,6 +92,6 @@ class Task[O: Options, A: Answer]:
     options: type[O]
     result: type[A]
     run: Callable[[ReadImage, O], A]
-    tensors: Tensors[O, Any]
+    tensors: TensorOutputs[O, Any]
     cost: int = 1  # of one image, roughly, in time and in memory; a classification costs 1
     warm_up: Callable[[ModelInfo], None] = lambda _: None

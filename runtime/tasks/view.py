@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from ...frontend.dct import LEVEL_SHIFT, RGB_TO_YCBCR, block_matrix
 from ...frontend.spec import Channel, InputSpec, Scale
 from ..results import Answer
-from .task import Options, ReadImage
+from .task import ReadImage, TaskOptions
 
 _YCBCR_TO_RGB = np.linalg.inv(RGB_TO_YCBCR)
 
@@ -29,7 +29,7 @@ class View(Answer):
     png: str = Field(description="The inverse transform of the model's input, in base64")
 
 
-def view_of(image: ReadImage, _: Options) -> View:
+def view_of(image: ReadImage, _: TaskOptions) -> View:
     """The picture that the model's input holds. Where there are several passes, it is the last one's."""
     manifest, spec, file = image.manifest, image.spec, io.BytesIO()
     Image.fromarray(picture(image.resample(spec), spec)).save(file, "PNG", compress_level=1)

@@ -11,8 +11,8 @@ from ...common.errors import BadBundle, BadOption, DCFormerError
 from ...frontend.image import warm_up
 from ...hub.store import resolve
 from ...runtime.backend import Backend
+from ...runtime.backends.table import check_backend, is_preferred, open_backend, unbuilt_backends
 from ...runtime.bundle.folder import Bundle
-from ...runtime.selection import check_backend, is_preferred, open_backend, unbuilt_backends
 from ..errors import PreparationFailed
 from ..settings import Settings
 from .memory import tidy

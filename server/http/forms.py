@@ -14,7 +14,7 @@ MAX_VALUE = 1024  # bytes, of such a field
 _DISPOSITION = b"content-disposition"
 
 
-class Parts(NamedTuple):
+class FormParts(NamedTuple):
     files: list[memoryview]  # the fields named `file`
     fields: list[tuple[str, str]]  # the others, by name
 
@@ -35,7 +35,7 @@ class Form:
         self._name = b""
         self._ended = False
 
-    async def read(self, chunks: AsyncIterable[bytes]) -> Parts:
+    async def read(self, chunks: AsyncIterable[bytes]) -> FormParts:
         callbacks: Any = {
             "on_part_begin": self._begin_part,
             "on_header_field": self._add_to_header,
@@ -59,7 +59,7 @@ class Form:
             if len(value) > MAX_VALUE:
                 raise BadQuery(f"the field {name[:40]!r} is too long for an option; send each image as 'file'")
         files = [memoryview(file).toreadonly() for file in self._files]
-        return Parts(files, [(name, value.decode(errors="replace").strip("\r\n")) for name, value in self._others])
+        return FormParts(files, [(name, value.decode(errors="replace").strip("\r\n")) for name, value in self._others])
 
     def _begin_part(self) -> None:
         self._name = b""

@@ -10,7 +10,7 @@ from ...frontend.limits import MAX_BYTES
 from ..core.admission import Claim
 from ..errors import BadUpload, ClientLeft, UploadTimeout, UploadTooLarge
 from .connection import Connection
-from .forms import Form, Parts, form_boundary
+from .forms import Form, FormParts, form_boundary
 
 MAX_BATCH_FILES = 128
 MAX_BATCH_BYTES = 128 << 20
@@ -45,7 +45,7 @@ class Upload:
     def is_form(self) -> bool:
         return bool(self._boundary)
 
-    async def images(self) -> Parts:
+    async def images(self) -> FormParts:
         if self._many and not self._boundary:
             raise BadUpload("a batch is a multipart form; send each image in a field named 'file'")
         return await self._read(self._boundary)
@@ -53,14 +53,14 @@ class Upload:
     async def body(self) -> memoryview:
         return (await self._read(None)).files[0]
 
-    async def _read(self, boundary: bytes | None) -> Parts:
+    async def _read(self, boundary: bytes | None) -> FormParts:
         self._check_size(self._length)
         self._claim.expect(self._length)
         try:
             async with self._timeout:
                 if boundary:
                     return await Form(boundary, MAX_BATCH_FILES if self._many else 1).read(self._chunks())
-                return Parts([await self._raw()], [])
+                return FormParts([await self._raw()], [])
         except ClientDisconnect as error:
             error.__traceback__ = None  # its frames hold the upload
             raise ClientLeft from None

@@ -17,7 +17,7 @@ MAX_FILES = 252  # Linux passes 253 in one message
 
 
 @dataclass(frozen=True)
-class Plan:
+class WorkerPlan:
     """The process inherits its files."""
 
     settings: Settings

@@ -22,14 +22,14 @@ from ..core.metrics import Metrics
 from ..core.state import Ledger
 from ..errors import CannotServe
 from ..settings import Settings
-from .plan import MAX_FILES, Plan, send_order
+from .plan import MAX_FILES, WorkerPlan, send_order
 from .process import EXIT_SECONDS, end_within
 
 log = logging.getLogger(__name__)
 
 
 class _Child:
-    def __init__(self, plan: Plan, channel: socket.socket) -> None:
+    def __init__(self, plan: WorkerPlan, channel: socket.socket) -> None:
         self.plan = plan
         self.channel = channel
         self.ready = False
@@ -128,7 +128,7 @@ class Supervisor:
         ours.setblocking(False)
         with theirs:
             processes, files = self._ledger.processes, (self._ledger_file, self._locks, theirs.fileno())
-            child = _Child(Plan(self._settings, number, processes, len(self._owners), *files), ours)
+            child = _Child(WorkerPlan(self._settings, number, processes, len(self._owners), *files), ours)
         self._children[number] = child
         for name, owner in self._owners.items():
             child.connect(name, owner)

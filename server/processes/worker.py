@@ -16,14 +16,14 @@ from ..core.state import Ledger
 from ..http.app import App
 from ..http.connection import Connection
 from ..logs import start_logging
-from .plan import Plan, receive_order
+from .plan import WorkerPlan, receive_order
 from .process import Server, settle
 
 
 class _Server(Server):
     """Its connections come from the supervisor, not from a listening socket."""
 
-    def __init__(self, plan: Plan, ledger: Ledger, app: App) -> None:
+    def __init__(self, plan: WorkerPlan, ledger: Ledger, app: App) -> None:
         super().__init__(app)
         self._channel = socket.socket(fileno=plan.channel)
         self._channel.setblocking(False)
@@ -84,7 +84,7 @@ class _Links:
 
 def main() -> None:
     orders = socket.socket(fileno=sys.stdin.fileno())
-    plan: Plan = receive_order(orders)[0]
+    plan: WorkerPlan = receive_order(orders)[0]
     start_logging(plan.settings)
     ledger = Ledger(plan.processes, plan.ledger)
     registry = Registry(plan.settings, Resources(ledger, plan.number, plan.locks))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from ...hub.store import resolve
 from ...jobs.cluster import LOCAL, Share, connected
-from ...runtime.selection import check_backend
+from ...runtime.backends.table import check_backend
 from ..errors import CannotServe
 from ..http.guard import check_exposure
 from ..logs import start_logging

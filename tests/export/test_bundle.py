@@ -22,7 +22,7 @@ from dcformer.frontend.decoding import served
 from dcformer.models.dcformer import BlockTransform
 from dcformer.runtime.bundle.folder import Bundle
 from dcformer.runtime.bundle.manifest import Manifest
-from dcformer.runtime.bundle.parity import Example
+from dcformer.runtime.bundle.parity import KnownAnswer
 
 
 @pytest.mark.parametrize("batch", [1, 2, 5])
@@ -50,7 +50,7 @@ def test_a_graph_that_differs_from_its_source_is_refused(tiny_bundle):
     with pytest.raises(ExportFailed, match="differs from its source"):
         check_onnx(
             tiny_bundle / "coefficients.int8.onnx",
-            Example({"coefficients": other.coefficients}, {"logits": other.logits}),
+            KnownAnswer({"coefficients": other.coefficients}, {"logits": other.logits}),
             "int8",
         )
 

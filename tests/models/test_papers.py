@@ -13,7 +13,7 @@ from dcformer.models.architecture import Architecture, BadArchitecture
 from dcformer.models.build import build, count_cost
 from dcformer.models.decoder import Decoder
 from dcformer.models.fronts import build_front, patchify, unpatchify
-from dcformer.models.options import Options, configure
+from dcformer.models.options import ArchitectureOptions, configure
 from dcformer.models.presets import FROM_SCRATCH, PRESETS, Preset
 from dcformer.models.transform import pixel_size, to_coefficients
 from dcformer.models.weights.convert import folded
@@ -23,7 +23,7 @@ ZIGZAG = [0, 1, 8, 16, 9, 2, 3, 10, 17, 24, 32, 25, 18, 11, 4, 5]  # as in the J
 
 
 def paper(preset="dcformer-swin-t", **options):
-    return configure(PRESETS[preset].architecture, Options(**options), scratch=True)
+    return configure(PRESETS[preset].architecture, ArchitectureOptions(**options), scratch=True)
 
 
 def crops(spec):

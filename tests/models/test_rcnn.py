@@ -7,7 +7,7 @@ from dcformer.models.architecture import BadArchitecture
 from dcformer.models.rcnn.cost import count
 from dcformer.models.rcnn.presets import COCO_CLASSES, RCNNS
 from dcformer.models.rcnn.proposals import Proposer
-from dcformer.models.rcnn.roi_align import Atlas
+from dcformer.models.rcnn.roi_align import PyramidRoiAlign
 
 
 @pytest.mark.parametrize("preset", [RCNNS[0], RCNNS[-1]], ids=lambda preset: preset.name)
@@ -22,7 +22,7 @@ def test_one_crop_of_the_atlas_is_roi_align_on_each_boxs_own_level(stride):
     pyramid = [torch.randn(2, 3, 240 >> level, 256 >> level) for level in range(4)]
     cells = torch.tensor([[0, 0, 9, 20], [229, 213, 256, 240], [0, 212, 28, 240], [156, 0, 256, 90], [0, 0, 256, 240]])
     boxes, images = cells.float() * stride, torch.tensor([0, 1, 1, 0, 1])
-    crops = Atlas(pyramid, stride).crop(boxes, images, 14)
+    crops = PyramidRoiAlign(pyramid, stride).crop(boxes, images, 14)
     for crop, box, image, level in zip(crops, boxes, images, (0, 0, 1, 2, 3), strict=True):
         alone = roi_align(pyramid[level][image][None], [box[None]], 14, 1 / (stride << level), 2, aligned=True)
         torch.testing.assert_close(crop, alone[0], atol=1e-3, rtol=0)

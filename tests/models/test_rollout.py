@@ -5,7 +5,7 @@ from tiny import SHAPE, SPEC
 
 from dcformer.models.architecture import BadArchitecture
 from dcformer.models.build import build, classifier_preset
-from dcformer.models.options import Options, configure
+from dcformer.models.options import ArchitectureOptions, configure
 from dcformer.models.presets import PRESETS
 from dcformer.models.rollout import rollout
 from dcformer.models.transform import to_coefficients
@@ -48,7 +48,9 @@ def test_rollout_is_the_product_of_timms_own_attention_matrices(plain, stage):
     ("name", "side"), [("dcformer-swin-t", 8), ("dcformer-vit-b", 4), ("dcformer-nat-t", 8), ("densedct-focal-t", 8)]
 )
 def test_every_backbone_gives_a_map(name, side):
-    model = build(configure(PRESETS[name].architecture, Options(size=128, width=64, depths=(1, 1, 1, 1))), 3).eval()
+    model = build(
+        configure(PRESETS[name].architecture, ArchitectureOptions(size=128, width=64, depths=(1, 1, 1, 1))), 3
+    ).eval()
     _, shares = rollout(model.requires_grad_(False), 50 * torch.randn(model.spec.shape))
     assert shares.shape == (side, side) and shares.min() >= 0 and shares.std() > 0
 

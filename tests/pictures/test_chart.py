@@ -1,6 +1,6 @@
 from PIL import Image
 
-from dcformer.bench.race.report import Plan, Race, Report, Row
+from dcformer.bench.race.report import Race, RacePlan, Report, Row
 from dcformer.bench.race.tables import of_report
 from dcformer.bench.race.turns import Speed, Turn
 from dcformer.pictures.chart import chart, draw
@@ -12,7 +12,7 @@ def report(made_up=False):
 
     rows = [row("usual", "reference", 50, 20), row("$\\broken{$ \x1b", "ours", 5, 200)]
     race = Race(workload="$^$", made_up=made_up, images=1, timed_images=1, rows=rows, front_end=[], skipped=[])
-    return Report(machine="cpu", versions={}, plan=Plan(clients=(1, 8)), notes=[], races=[race, race])
+    return Report(machine="cpu", versions={}, plan=RacePlan(clients=(1, 8)), notes=[], races=[race, race])
 
 
 def test_bars_are_the_reports_figures_from_zero():

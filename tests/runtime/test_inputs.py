@@ -11,10 +11,10 @@ from PIL import Image
 from plain_frontend import encode, picture
 
 import dcformer
+from dcformer.runtime.backends.table import open_backend
 from dcformer.runtime.bundle.folder import Bundle
 from dcformer.runtime.model import Model
 from dcformer.runtime.scheduling.batcher import Batcher
-from dcformer.runtime.selection import open_backend
 
 PICTURES = [picture(90, 80, seed) for seed in range(6)]
 FILES = [encode(each, "BMP") for each in PICTURES]  # of one length

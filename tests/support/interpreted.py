@@ -13,12 +13,12 @@ from PIL import ImageOps
 from torchvision.transforms import InterpolationMode, functional
 
 from dcformer.bench.gpu.networks import unfolded
-from dcformer.bench.gpu.nvjpeg import Picture
+from dcformer.bench.gpu.nvjpeg import GpuPicture
 from dcformer.bench.gpu.resize import resize, table_row
 from dcformer.export.samples import dead_leaves
 from dcformer.models.dcformer import BlockTransform
 from dcformer.runtime.backends.cuda.devices import Gpu
-from dcformer.runtime.backends.cuda.triton.plan import Plan, Scratch
+from dcformer.runtime.backends.cuda.triton.plan import LaunchPlan, Scratch
 from dcformer.runtime.backends.cuda.triton.weights import Folder
 from dcformer.runtime.bundle.folder import Bundle
 from dcformer.runtime.bundle.parity import known_answers, relative_error
@@ -31,13 +31,13 @@ swins, answers, spec = load_classifiers(bundle), known_answers(bundle), bundle.m
 def logits(swin, inputs, multiprocessors=1):
     network, out = Folder(torch.device("cpu")).fold(swin), torch.full((len(inputs), len(swin.pool.head.bias)), np.nan)
     gpu = Gpu(0, "interpreter", (8, 0), multiprocessors, 99 << 10)
-    Plan(network, torch.as_tensor(inputs).half(), out, Scratch(network, len(inputs)), gpu)()
+    LaunchPlan(network, torch.as_tensor(inputs).half(), out, Scratch(network, len(inputs)), gpu)()
     return out.numpy()
 
 
 def resized(picture, orientation):
     """The benchmark's resize as patches, and torchvision's as pixels."""
-    place = Picture(picture.height, picture.width, orientation)
+    place = GpuPicture(picture.height, picture.width, orientation)
     planes = torch.full((3, place.plane // place.pitch, place.pitch), 255, dtype=torch.uint8)
     planes[:, : picture.height, : picture.width] = functional.pil_to_tensor(picture)
     place.address = planes.data_ptr()

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from dcformer.training.settings import Settings
+from dcformer.training.settings import RunSettings
 
 COLOURS = {"blue": (40, 60, 200), "green": (40, 200, 60), "red": (200, 50, 40)}
 SMALL = {"size": 32, "width": 16, "depths": (1, 1)}
@@ -25,7 +25,7 @@ def write_classes(folder, count=10, colours=COLOURS, seed=0):
 
 def small(data, **changes):
     usual = {"preset": "dcformer-swin-t", "recipe": "quick", "epochs": 2, "batch_size": 8, "precision": "float32"}
-    return Settings(data=data, **usual | SMALL | changes)
+    return RunSettings(data=data, **usual | SMALL | changes)
 
 
 def arguments(settings, out):

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 
 from dcformer.training.detection.recipes import RECIPES
 from dcformer.training.detection.regions import from_pixels
-from dcformer.training.settings import Settings
+from dcformer.training.settings import RunSettings
 from dcformer.training.tasks import train
 
 DISC, WEDGE = 3, 17
@@ -62,7 +62,7 @@ def edit(file, change):
 def reduced(data, cascade=False, **changes):
     preset = f"dcformer-swin-t-{'cascade-' * cascade}mask-rcnn"
     usual = {"recipe": "overfit", "from_scratch": True, "size": 96, "width": 8, "depths": (2, 1, 1, 1), "epochs": 1}
-    return Settings(preset=preset, data=data, **usual | {"precision": "float32", "eval_every": 100} | changes)
+    return RunSettings(preset=preset, data=data, **usual | {"precision": "float32", "eval_every": 100} | changes)
 
 
 def learn_shapes(data, run):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from dcformer.models.options import Options
+from dcformer.models.options import ArchitectureOptions
 from dcformer.models.presets import find_preset
 from dcformer.models.rcnn.model import Rcnn
 
@@ -14,7 +14,7 @@ HEADS = {"width": 16, "hidden": 32, "convolutions": 1, "proposals": 60}
 def tiny_design(cascade=False, masks=True, **options):
     design = find_preset(f"dcformer-swin-t-{'cascade-' * cascade}mask-rcnn").design
     design = replace(design, heads=replace(design.heads, masks=masks, **HEADS))
-    return design.configured(Options(**{"size": 128, "width": 8, "depths": (1, 1, 1, 1)} | options))
+    return design.configured(ArchitectureOptions(**{"size": 128, "width": 8, "depths": (1, 1, 1, 1)} | options))
 
 
 def tiny_rcnn(classes=3, **options):

@@ -21,9 +21,9 @@ from dcformer.training import run as runs
 from dcformer.training.classification.objective import Objective
 from dcformer.training.detection.recipes import find_recipe
 from dcformer.training.errors import BadRun, Diverged
-from dcformer.training.report import Report
-from dcformer.training.schedule import Schedule
-from dcformer.training.settings import Settings
+from dcformer.training.report import ClassificationReport
+from dcformer.training.schedule import OptimiserSchedule
+from dcformer.training.settings import RunSettings
 from dcformer.training.tasks import export_command, train
 
 # Everything that draws random numbers is on: RandAugment, mixup, erasing and stochastic depth.
@@ -68,7 +68,7 @@ def test_a_run_killed_within_an_epoch_resumes_to_the_very_same_weights(colours, 
     assert subprocess.run(command, env=environment(OMP_NUM_THREADS="1")).returncode == -signal.SIGKILL
     assert checkpoint(tmp_path / "cut")["step"] == 5  # an epoch has four
 
-    bare = Settings(preset=settings.preset, data=colours, workers=1)  # the run remembers its options
+    bare = RunSettings(preset=settings.preset, data=colours, workers=1)  # the run remembers its options
     command = [*DCFORMER, *arguments(bare, tmp_path / "cut"), "--resume"]  # its loader forks, which pytest must not
     resumed = subprocess.run(command, env=environment(OMP_NUM_THREADS="1"), capture_output=True, text=True)
     assert "\n".join(report[:-1]) in resumed.stdout, resumed.stderr
@@ -104,13 +104,13 @@ def test_two_processes_under_torchrun_learn_what_one_does(colours, tmp_path):
 
 def test_a_large_validation_set_is_sampled_until_the_last_epoch(tmp_path, monkeypatch):
     write_classes(tmp_path / "data/train", 3), write_classes(tmp_path / "data/val", 50, seed=1)
-    seen, report = [], Report.of
+    seen, report = [], ClassificationReport.of
 
     def recorded(labels, outcomes):
         seen.append([sum(each.truth == label for each in outcomes) for label in range(3)])
         return report(labels, outcomes)
 
-    monkeypatch.setattr(Report, "of", recorded)
+    monkeypatch.setattr(ClassificationReport, "of", recorded)
     assert "/150" in train(small(tmp_path / "data"), tmp_path / "run")[4]
     assert seen == [[34, 33, 33], [50, 50, 50]]
 
@@ -222,7 +222,7 @@ def test_the_export_command_survives_a_shell_and_names_a_free_folder(tmp_path, m
     ],
 )
 def test_a_detector_gets_3000_steps_on_a_small_set(images, options, expected):
-    schedule = find_recipe(None).schedule.for_run(Settings(preset="", data=".", **options), images)
+    schedule = find_recipe(None).schedule.for_run(RunSettings(preset="", data=".", **options), images)
     assert (schedule.batch, schedule.epochs, schedule.rate) == expected
     assert schedule.epochs // schedule.eval_every < 2 * 36
 
@@ -236,7 +236,7 @@ def test_a_tiny_input_trains_in_float32_where_the_cpu_would_take_bfloat16(colour
 
 
 def test_the_rate_warms_up_then_falls_and_follows_the_batch_size(colours):
-    cosine, stepped = Schedule(1, 1024, 1e-3), Schedule(1, 16, 1e-3, drops=(0.5, 0.75))
+    cosine, stepped = OptimiserSchedule(1, 1024, 1e-3), OptimiserSchedule(1, 16, 1e-3, drops=(0.5, 0.75))
     assert [cosine.rate_at(step, 300) for step in (0, 29, 30, 165)] == pytest.approx([1e-3 / 30, 1e-3, 1e-3, 5e-4])
     assert [stepped.rate_at(step, 100) for step in (49, 50, 75)] == pytest.approx([1e-3, 1e-4, 1e-5])
     assert cosine.changed_by(small(colours, batch_size=256)).rate == pytest.approx(2.5e-4)

@@ -13,9 +13,9 @@ from ..data import format1
 from ..data.copies import conflicts, file_digest, without_trained
 from ..data.folders import Classes, Listing, files_of, list_data, name_skipped, only
 from ..data.splits import split_classes, split_copies_together
-from ..distributed import World
+from ..distributed import Distributed
 from ..errors import BadData
-from ..settings import Settings
+from ..settings import RunSettings
 from .store import Store
 
 log = logging.getLogger(__name__)
@@ -40,8 +40,8 @@ class Examples:
 class Inspection:
     """Has every image decoded before the first step, and names those that fail."""
 
-    def __init__(self, listing: Listing, store: Store, world: World) -> None:
-        self.store, self.world = store, world
+    def __init__(self, listing: Listing, store: Store, distributed: Distributed) -> None:
+        self.store, self.distributed = store, distributed
         self.broken: set[Path] = set()
         self._read: set[tuple[Path, bool]] = set()
         files = files_of(listing.train) + files_of(listing.val or {})
@@ -57,21 +57,24 @@ class Inspection:
         return only(classes, lambda path: path not in self.broken)
 
     def _each[Result](self, work: Callable[[Path], Result], files: Sequence[Path], title: str) -> list[Result]:
-        mine = self.world.share(files)
-        with ThreadPoolExecutor(min(self.world.cores, _THREADS)) as pool, progress_bar(self.world.first) as bar:
+        mine = self.distributed.share(files)
+        with (
+            ThreadPoolExecutor(min(self.distributed.cores, _THREADS)) as pool,
+            progress_bar(self.distributed.first) as bar,
+        ):
             results = list(bar.track(pool.map(work, mine), len(mine), description=title))
-        return self.world.gather(results)
+        return self.distributed.gather(results)
 
 
 def gather_examples(
-    settings: Settings, store: Store, world: World, began_on: Callable[[str], bool] = lambda _: True
+    settings: RunSettings, store: Store, distributed: Distributed, began_on: Callable[[str], bool] = lambda _: True
 ) -> Examples:
     """`began_on` says whether a fingerprint is that of the run's checkpoint."""
     listing = list_data(settings.data, format1.images) if settings.format1 else list_data(settings.data)
     name_skipped(listing.strays)
     if listing.val is not None:
         settings.refuse("val_share", by="data that has a val/ folder")
-    inspection = Inspection(listing, store, world)
+    inspection = Inspection(listing, store, distributed)
     if settings.format1:
         examples = format1.as_begun(
             inspection.digests,
@@ -91,7 +94,7 @@ def gather_examples(
     return examples
 
 
-def _split(settings: Settings, listing: Listing, inspection: Inspection) -> tuple[Classes, Classes]:
+def _split(settings: RunSettings, listing: Listing, inspection: Inspection) -> tuple[Classes, Classes]:
     digests, sides = inspection.digests, (listing.train, listing.val or {})
     disputed = conflicts((path, digests[path], label) for side in sides for label in side for path in side[label])
     if listing.val is None:
@@ -106,7 +109,7 @@ def _split(settings: Settings, listing: Listing, inspection: Inspection) -> tupl
 
 
 def _format1_split(
-    settings: Settings, listing: Listing, inspection: Inspection, refused: Set[Path]
+    settings: RunSettings, listing: Listing, inspection: Inspection, refused: Set[Path]
 ) -> tuple[Classes, Classes]:
     def usable(classes: Classes, validation: bool = True) -> Classes:
         return inspection.usable(only(classes, lambda path: path not in refused), validation)
@@ -127,7 +130,7 @@ def _check_losses(listing: Listing, train: Classes, broken: Set[Path]) -> None:
             )
 
 
-def _examples(settings: Settings, inspection: Inspection, train: Classes, val: Classes) -> Examples:
+def _examples(settings: RunSettings, inspection: Inspection, train: Classes, val: Classes) -> Examples:
     labels = list(train)
     splits = [
         [Example(path, index) for index, label in enumerate(labels) for path in sorted(split.get(label, []))]

@@ -5,24 +5,24 @@ from dataclasses import asdict, dataclass, replace
 from ...frontend.spec import low_square
 from ...models.architecture import Architecture
 from ...models.build import classifier_preset
-from ...models.options import Options, configure
+from ...models.options import ArchitectureOptions, configure
 from ...models.presets import Preset
 from ...models.weights.sources import Pretrained
 from ..errors import BadRun
-from ..settings import ARCHITECTURE, Settings
-from .recipes import DROP_PATH_FACTORS, Recipe, find_recipe
+from ..settings import ARCHITECTURE, RunSettings
+from .recipes import DROP_PATH_FACTORS, ClassifierRecipe, find_recipe
 
 _DENSE_GRID = 56
 
 
 @dataclass(frozen=True)
-class Plan:
-    recipe: Recipe  # as it applies to this architecture, with the user's changes to all but its schedule
+class TrainingPlan:
+    recipe: ClassifierRecipe  # as it applies to this architecture, with the user's changes to all but its schedule
     architecture: Architecture
     source: Pretrained | None
 
 
-def make_plan(settings: Settings) -> Plan:
+def make_plan(settings: RunSettings) -> TrainingPlan:
     preset = classifier_preset(settings.preset)
     recipe = _recipe(settings, preset)
     architecture = _architecture(settings, preset, recipe)
@@ -37,14 +37,14 @@ def make_plan(settings: Settings) -> Plan:
         decoder=recipe.decoder and compressed,
         keeps_early=recipe.keeps_early and same_input,
     )
-    return Plan(recipe, architecture, preset.source if recipe.pretrained else None)
+    return TrainingPlan(recipe, architecture, preset.source if recipe.pretrained else None)
 
 
 def _is_dense(preset: Preset) -> bool:
     return preset.architecture.front is not None and preset.architecture.front.domain == "dense"
 
 
-def _recipe(settings: Settings, preset: Preset) -> Recipe:
+def _recipe(settings: RunSettings, preset: Preset) -> ClassifierRecipe:
     has_weights = preset.source is not None and not settings.from_scratch
     name = settings.recipe or ("fine-tune" if has_weights else "dense" if _is_dense(preset) else "paper")
     recipe = find_recipe(name)
@@ -54,8 +54,10 @@ def _recipe(settings: Settings, preset: Preset) -> Recipe:
     return recipe
 
 
-def _architecture(settings: Settings, preset: Preset, recipe: Recipe) -> Architecture:
-    options = Options(**asdict(recipe.options) | settings.model_dump(include=ARCHITECTURE, exclude_none=True))
+def _architecture(settings: RunSettings, preset: Preset, recipe: ClassifierRecipe) -> Architecture:
+    options = ArchitectureOptions(
+        **asdict(recipe.options) | settings.model_dump(include=ARCHITECTURE, exclude_none=True)
+    )
     chosen = {selection.block: selection.channels for selection in settings.selection}
     if len(settings.selection) > (len(chosen) if _is_dense(preset) else 1):
         raise BadRun(f"expected one --selection for each block size of {preset.name}, got {len(settings.selection)}")

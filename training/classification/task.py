@@ -18,13 +18,13 @@ from ...models.weights.pretrained import load_pretrained
 from ...models.weights.trained import MODEL, Trained, save_validation
 from ..batches import seed_all
 from ..data.seen import save_seen
-from ..distributed import World
+from ..distributed import Distributed
 from ..files import write_record
 from ..mistakes import Outcome
-from ..report import REPORT, Report
+from ..report import REPORT, ClassificationReport
 from ..run import CACHE, began_on
-from ..settings import Settings
-from ..task import Groups, Task
+from ..settings import RunSettings
+from ..task import Groups, TrainingTask
 from .examples import gather_examples
 from .head import fit_head, head_input
 from .objective import SMOOTHING, Objective
@@ -37,13 +37,13 @@ _PROBED = 400  # images for a new head, or 20 of each class where that is more
 _QUICKER = 5  # the rate of a new head, and of biases and norms, over that of the pretrained matrices
 
 
-class Classification(Task):
-    def __init__(self, settings: Settings, folder: Path, world: World) -> None:
-        self.settings, self.folder, self.world = settings, folder, world
+class ClassifierTraining(TrainingTask):
+    def __init__(self, settings: RunSettings, folder: Path, distributed: Distributed) -> None:
+        self.settings, self.folder, self.distributed = settings, folder, distributed
         self.plan = make_plan(settings)
         recipe, architecture = self.plan.recipe, self.plan.architecture
         self.store = Store(folder / CACHE, architecture.spec)
-        self.examples = gather_examples(settings, self.store, world, began_on(folder))
+        self.examples = gather_examples(settings, self.store, distributed, began_on(folder))
         self.augment = recipe.augmentation.of_picture(architecture.spec)
 
         self.model = build(architecture, len(self.examples.labels), recipe.drop_path)
@@ -88,17 +88,19 @@ class Classification(Task):
         head = self.model.head
         if not isinstance(head, nn.Linear) or head.bias is None:  # a few of timm's networks end otherwise
             return
-        seed_all(self.settings.seed, self.world.rank, 3)
+        seed_all(self.settings.seed, self.distributed.rank, 3)
         chosen = self.spread(max(images, 20 * self.model.classes))
         log.info("fitting a new head to %d images", len(chosen))
         self.model.eval()
         found = []
-        with progress_bar(self.world.first) as bar, torch.no_grad(), self.world.autocast():
-            for indices in bar.track(self._in_parts(self.world.share(chosen)), description="new head"):
+        with progress_bar(self.distributed.first) as bar, torch.no_grad(), self.distributed.autocast():
+            for indices in bar.track(self._in_parts(self.distributed.share(chosen)), description="new head"):
                 pixels, labels = self.batch(indices)
-                coefficients = to_coefficients(self.world.move(pixels), self.model.spec)
+                coefficients = to_coefficients(self.distributed.move(pixels), self.model.spec)
                 found.append((head_input(self.model, head, coefficients).cpu(), labels))
-        features, labels = (self.world.move(torch.cat(parts)) for parts in zip(*self.world.gather(found), strict=True))
+        features, labels = (
+            self.distributed.move(torch.cat(parts)) for parts in zip(*self.distributed.gather(found), strict=True)
+        )
         weight, bias = fit_head(features, labels, self.model.classes, smoothing)
         head.load_state_dict({"weight": weight, "bias": bias})
 
@@ -109,15 +111,15 @@ class Classification(Task):
     def evaluate(self, last: bool) -> dict[str, float]:
         """In float32 and on the service's own input, so that it measures the model that export writes."""
         val, logits = self.to_validate(self.examples.val, last), []
-        with ThreadPoolExecutor(self.world.cores) as pool, progress_bar(self.world.first) as bar:
-            for indices in bar.track(self._in_parts(self.world.share(range(len(val)))), description="validation"):
+        with ThreadPoolExecutor(self.distributed.cores) as pool, progress_bar(self.distributed.first) as bar:
+            for indices in bar.track(self._in_parts(self.distributed.share(range(len(val)))), description="validation"):
                 coefficients = np.stack(list(pool.map(self.store.coefficients, (val[n].path for n in indices))))
-                logits.append(self.model(self.world.move(torch.from_numpy(coefficients))).cpu())
-        answers, truths = torch.cat(self.world.gather(logits)), torch.tensor([label for _, label in val])
+                logits.append(self.model(self.distributed.move(torch.from_numpy(coefficients))).cpu())
+        answers, truths = torch.cat(self.distributed.gather(logits)), torch.tensor([label for _, label in val])
         scores, best = answers.softmax(1).max(1)
         paths = (path.relative_to(self.settings.data) for path, _ in val)
         outcomes = list(map(Outcome, paths, truths.tolist(), best.tolist(), scores.tolist()))
-        self.report = Report.of(self.examples.labels, outcomes)
+        self.report = ClassificationReport.of(self.examples.labels, outcomes)
         return {
             "validation loss": float(nn.functional.cross_entropy(answers, truths)),
             "accuracy": self.report.accuracy,

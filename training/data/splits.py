@@ -6,12 +6,12 @@ import random
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from pathlib import Path
 
-from ..settings import Settings
+from ..settings import RunSettings
 from .folders import Classes, files_of, only
 
 
 def split_classes(
-    classes: Classes, settings: Settings, usable: Callable[[Classes], Classes] = lambda drawn: drawn
+    classes: Classes, settings: RunSettings, usable: Callable[[Classes], Classes] = lambda drawn: drawn
 ) -> tuple[Classes, Classes]:
     """The same share of each class, and at least one image of any class that has two."""
 
@@ -34,7 +34,7 @@ def split_classes(
 
 def split_copies_together(
     classes: Classes,
-    settings: Settings,
+    settings: RunSettings,
     digests: Mapping[Path, str],
     never: Set[str],
     usable: Callable[[Classes], Classes],
@@ -48,7 +48,7 @@ def split_copies_together(
 
 def split_items[Item](
     items: Sequence[Item],
-    settings: Settings,
+    settings: RunSettings,
     group: Callable[[Item], Hashable] = id,
     never: Set[Hashable] = frozenset(),
 ) -> tuple[list[Item], list[Item]]:

@@ -11,14 +11,14 @@ from ..data import format1
 from ..data.copies import conflicts, without_trained
 from ..data.splits import split_items
 from ..errors import BadData
-from ..settings import Settings
+from ..settings import RunSettings
 from .coco import Picture, Split, read_split
 from .layouts import find_annotations
 
 log = logging.getLogger(__name__)
 
 
-def read_splits(settings: Settings, began_on: Callable[[str], bool] = lambda _: True) -> tuple[Split, Split]:
+def read_splits(settings: RunSettings, began_on: Callable[[str], bool] = lambda _: True) -> tuple[Split, Split]:
     """For training and for validation. Where the data has no split of its own, a seeded share is held out.
 
     `began_on` says whether a fingerprint is that of the run's checkpoint.
@@ -55,7 +55,7 @@ def labelled_twice(*splits: Split) -> set[str]:
 
 
 def _format1_splits(
-    settings: Settings, file: Path, given: Path | None, began_on: Callable[[str], bool]
+    settings: RunSettings, file: Path, given: Path | None, began_on: Callable[[str], bool]
 ) -> tuple[Split, Split]:
     train = _read_literally(file)
     validation = _read_literally(given) if given else train

@@ -22,7 +22,7 @@ CROP_FROM, CROP_SIDES = (400, 500, 600), (384, 600)  # a crop's sides, in a pict
 SMALLEST = 1  # pixels; an object of which less is in view is left out
 
 
-class Example(NamedTuple):
+class DetectionExample(NamedTuple):
     """Boxes are in the network's pixels."""
 
     pixels: Tensor  # uint8 [3, height, width]
@@ -36,7 +36,7 @@ class Example(NamedTuple):
 
 def make_example(
     picture: Picture, classes: Mapping[int, int], design: Design, multi_scale: bool, flip: bool
-) -> Example:
+) -> DetectionExample:
     """`classes` gives each category's position."""
     view = np.array([0, 0, picture.width, picture.height], float)
     if multi_scale:
@@ -62,7 +62,7 @@ def make_example(
             outline[:] = _outline(picture.instances[n])[:, :: -1 if mirrored else 1]
         else:
             whole[n] = 0
-    return Example(
+    return DetectionExample(
         pixels=torch.from_numpy(np.array(image)).permute(2, 0, 1),
         bucket=design.bucket(rows, columns),
         boxes=torch.from_numpy(boxes[kept]).float(),

@@ -11,10 +11,10 @@ from torchvision.ops import box_area, box_iou, generalized_box_iou_loss, roi_ali
 from ...models.rcnn.boxes import clipped, has_area
 from ...models.rcnn.model import Rcnn
 from ...models.rcnn.proposals import by_anchor
-from ...models.rcnn.roi_align import Atlas
-from ...models.rcnn.stages import BOX_SIDE, MASK_SIDE, Stage, of_class
+from ...models.rcnn.roi_align import PyramidRoiAlign
+from ...models.rcnn.stages import BOX_SIDE, MASK_SIDE, RoiStage, of_class
 from ...models.transform import to_coefficients
-from .examples import OUTLINE_SIDE, Example
+from .examples import OUTLINE_SIDE, DetectionExample
 
 ANCHOR_MATCHER = Matcher(0.7, 0.3, allow_low_quality_matches=True)
 ANCHOR_SAMPLER = BalancedPositiveNegativeSampler(256, 0.5)
@@ -34,29 +34,29 @@ class RcnnLosses(nn.Module):
         self.model = model
         self.sampler = BalancedPositiveNegativeSampler(regions, 0.25)
 
-    def forward(self, *examples: Example) -> Losses:
+    def forward(self, *examples: DetectionExample) -> Losses:
         each = [self.of_image(example) for example in examples]
         return {name: torch.stack([losses[name] for losses in each]).mean() for name in each[0]}
 
-    def of_image(self, example: Example) -> Losses:
+    def of_image(self, example: DetectionExample) -> Losses:
         finder, heads = self.model.finder, self.model.design.heads
         coefficients = to_coefficients(example.pixels[None], self.model.spec)
         _, rows, columns, _ = coefficients.shape
         padding = (0, 0, 0, example.bucket[1] - columns, 0, example.bucket[0] - rows)
-        atlas, votes = finder.unpack(self.model.trunk(functional.pad(coefficients, padding)))
+        roi_align, votes = finder.unpack(self.model.trunk(functional.pad(coefficients, padding)))
         extent = finder.extent(torch.tensor([[rows, columns]], device=coefficients.device))
         losses = self.of_anchors(votes, extent, example)
         with torch.no_grad():
             proposals, present = finder.proposer(votes, extent, heads.proposals * (2 if heads.cascade else 1))
         boxes = proposals[present]
         for stage, overlap, weight in zip(finder.stages, STAGE_OVERLAPS, STAGE_WEIGHTS, strict=False):
-            own, moved = self.of_stage(stage, Matcher(overlap, overlap), atlas, boxes, example)
+            own, moved = self.of_stage(stage, Matcher(overlap, overlap), roi_align, boxes, example)
             losses |= {name: losses.get(name, 0) + weight * loss for name, loss in own.items()}
             moved = clipped(moved[None], extent)[0]
             boxes = moved[has_area(moved)]
         return losses
 
-    def of_anchors(self, votes: Sequence[Tensor], extent: Tensor, example: Example) -> Losses:
+    def of_anchors(self, votes: Sequence[Tensor], extent: Tensor, example: DetectionExample) -> Losses:
         proposer = self.model.finder.proposer
         anchors, inside = zip(*(proposer.anchors(level, own, extent) for level, own in enumerate(votes)), strict=True)
         in_image = torch.cat(inside, 1)[0]
@@ -72,13 +72,18 @@ class RcnnLosses(nn.Module):
         return {name: loss / max(len(chosen), 1) for name, loss in sums.items()}
 
     def of_stage(
-        self, stage: Stage, matcher: Matcher, atlas: Atlas, proposals: Tensor, example: Example
+        self,
+        stage: RoiStage,
+        matcher: Matcher,
+        roi_align: PyramidRoiAlign,
+        proposals: Tensor,
+        example: DetectionExample,
     ) -> tuple[Losses, Tensor]:
         """Also where the stage moves the proposals that it looked at."""
         boxes = torch.cat([proposals, example.boxes])  # so that there are hits from the first step
         chosen, objects = sample(boxes, example, matcher, self.sampler)
         boxes, hits, truth = boxes[chosen], len(objects), example.boxes[objects]
-        logits, offsets = stage(atlas.crop(boxes, torch.zeros_like(chosen), BOX_SIDE))
+        logits, offsets = stage(roi_align.crop(boxes, torch.zeros_like(chosen), BOX_SIDE))
         labels = functional.pad(example.classes[objects] + 1, (0, len(chosen) - hits))
         offsets = of_class(offsets, torch.where(labels > 0, labels - 1, logits[:, 1:].argmax(1)))
         moved = stage.coder.decode_single(offsets, boxes)
@@ -90,12 +95,12 @@ class RcnnLosses(nn.Module):
         losses = {name: loss / max(len(chosen), 1) for name, loss in sums.items()}
         if self.model.design.heads.masks:
             outlined = has_area(example.outline_boxes[objects])
-            losses["mask"] = mask_loss(stage, atlas, boxes[:hits][outlined], objects[outlined], example)
+            losses["mask"] = mask_loss(stage, roi_align, boxes[:hits][outlined], objects[outlined], example)
         return losses, moved.detach()[chosen < len(proposals)]
 
 
 def sample(
-    boxes: Tensor, example: Example, matcher: Matcher, sampler: BalancedPositiveNegativeSampler
+    boxes: Tensor, example: DetectionExample, matcher: Matcher, sampler: BalancedPositiveNegativeSampler
 ) -> tuple[Tensor, Tensor]:
     """The places of the boxes to learn from, those that hit an object first, and the object that each of those hits."""
     matches = torch.full((len(boxes),), Matcher.BELOW_LOW_THRESHOLD, device=boxes.device)
@@ -110,14 +115,16 @@ def sample(
     return torch.cat([hits, misses]), matches[hits]
 
 
-def mask_loss(stage: Stage, atlas: Atlas, boxes: Tensor, objects: Tensor, example: Example) -> Tensor:
+def mask_loss(
+    stage: RoiStage, roi_align: PyramidRoiAlign, boxes: Tensor, objects: Tensor, example: DetectionExample
+) -> Tensor:
     """With no boxes it is 0, but still gives every parameter a gradient, which the other processes wait for."""
-    logits = stage.masks(atlas.crop(boxes, torch.zeros_like(objects), MASK_SIDE // 2), example.classes[objects])
+    logits = stage.masks(roi_align.crop(boxes, torch.zeros_like(objects), MASK_SIDE // 2), example.classes[objects])
     targets = mask_targets(boxes, objects, example)
     return functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / max(logits.numel(), 1)
 
 
-def mask_targets(boxes: Tensor, objects: Tensor, example: Example) -> Tensor:
+def mask_targets(boxes: Tensor, objects: Tensor, example: DetectionExample) -> Tensor:
     """Each object's outline as it lies in a box that hits it."""
     start, end = (corner.repeat(1, 2) for corner in example.outline_boxes[objects].split(2, 1))
     regions = torch.cat([objects[:, None], (boxes - start) / (end - start) * OUTLINE_SIDE], 1)

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field, replace
 
 from ...models.rcnn.design import Design
 from ..errors import BadRun
-from ..schedule import Schedule, SmallSet
+from ..schedule import OptimiserSchedule, SmallSet
 
 WARMUP_STEPS = 500
 
 
 @dataclass(frozen=True)
-class Recipe:
-    schedule: Schedule
+class DetectorRecipe:
+    schedule: OptimiserSchedule
     size: int = 800
     longest: int = 1333
     augments: bool = True
@@ -25,16 +25,16 @@ class Recipe:
 
 
 _SMALL = SmallSet(steps=3000, batch=2)
-_PAPER = Recipe(
-    Schedule(
+_PAPER = DetectorRecipe(
+    OptimiserSchedule(
         epochs=36, batch=16, rate=1e-4, drops=(27 / 36, 33 / 36), clip=float("inf"), micro_batch=2, small_set=_SMALL
     )
 )
 RECIPES = {
     "paper": _PAPER,  # it follows Swin's detectors, and so does this
     "paper-1.5x": replace(_PAPER, size=1200, longest=1666),
-    "overfit": Recipe(
-        Schedule(epochs=60, batch=1, rate=1e-3, micro_batch=1),
+    "overfit": DetectorRecipe(
+        OptimiserSchedule(epochs=60, batch=1, rate=1e-3, micro_batch=1),
         size=384,
         longest=640,
         augments=False,
@@ -46,7 +46,7 @@ RECIPES = {
 }
 
 
-def find_recipe(name: str | None) -> Recipe:
+def find_recipe(name: str | None) -> DetectorRecipe:
     if (name := name or "paper") not in RECIPES:
         raise BadRun(f"expected one of a detector's recipes, {', '.join(RECIPES)}, got {name!r}")
     return RECIPES[name]

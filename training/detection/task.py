@@ -9,7 +9,7 @@ import torch
 
 from ...common.progress import progress_bar
 from ...frontend.decoding import served
-from ...models.options import Options
+from ...models.options import ArchitectureOptions
 from ...models.presets import find_preset
 from ...models.rcnn.model import Rcnn
 from ...models.rcnn.presets import STARTS, RcnnPreset
@@ -17,16 +17,16 @@ from ...models.weights.pretrained import load_pretrained
 from ...models.weights.trained import MODEL
 from ...runtime.tasks.detect import decode, padded
 from ..data.seen import save_seen
-from ..distributed import World
+from ..distributed import Distributed
 from ..errors import BadData
 from ..files import write_record
 from ..report import REPORT, DetectionReport, mistake_lines
 from ..run import began_on
-from ..settings import ARCHITECTURE, Settings
-from ..task import Groups, Task
+from ..settings import ARCHITECTURE, RunSettings
+from ..task import Groups, TrainingTask
 from .coco import Picture
 from .data import fingerprint, read_splits
-from .examples import Example, make_example
+from .examples import DetectionExample, make_example
 from .losses import RcnnLosses
 from .matching import review_objects
 from .recipes import WARMUP_STEPS, find_recipe
@@ -35,15 +35,15 @@ from .scores import Result, average_precision, coco_results
 log = logging.getLogger(__name__)
 
 
-class Detection(Task):
-    def __init__(self, settings: Settings, folder: Path, world: World) -> None:
+class DetectorTraining(TrainingTask):
+    def __init__(self, settings: RunSettings, folder: Path, distributed: Distributed) -> None:
         preset = find_preset(settings.preset)
         assert isinstance(preset, RcnnPreset)
         settings.refuse("selection")
-        self.settings, self.folder, self.world = settings, folder, world
+        self.settings, self.folder, self.distributed = settings, folder, distributed
         self.recipe = find_recipe(settings.recipe)
         self.start_from = None if settings.from_scratch else STARTS.get(settings.backbone or preset.backbone)
-        options = Options(**settings.model_dump(include=ARCHITECTURE))
+        options = ArchitectureOptions(**settings.model_dump(include=ARCHITECTURE))
         design = self.recipe.applied_to(preset.design).configured(options, scratch=self.start_from is None)
 
         self.train, self.validation = read_splits(settings, began_on(folder))
@@ -73,18 +73,18 @@ class Detection(Task):
         rate = self.recipe.backbone_rate if self.start_from else 1
         return self.groups_with(self.model.trunk.backbone.parameters(), rate)
 
-    def batch(self, indices: Sequence[int]) -> tuple[Example, ...]:
+    def batch(self, indices: Sequence[int]) -> tuple[DetectionExample, ...]:
         augments, design = self.recipe.augments, self.model.design
         flip = augments if self.settings.flip is None else self.settings.flip
         return tuple(make_example(self.train.pictures[n], self.classes, design, augments, flip) for n in indices)
 
     def evaluate(self, last: bool) -> dict[str, float]:
         split = replace(self.validation, pictures=self.to_validate(self.validation.pictures, last))
-        with progress_bar(self.world.first) as bar:
-            pictures = bar.track(self.world.share(split.pictures), description="validation")
-            results = self.world.gather([result for picture in pictures for result in self.detect(picture)])
+        with progress_bar(self.distributed.first) as bar:
+            pictures = bar.track(self.distributed.share(split.pictures), description="validation")
+            results = self.distributed.gather([result for picture in pictures for result in self.detect(picture)])
         masks = self.model.design.heads.masks
-        self.scores = self.world.once(lambda: average_precision(split, results, masks))
+        self.scores = self.distributed.once(lambda: average_precision(split, results, masks))
         self.review = review_objects(split, results)
         return {
             f"{kind} {name}": own[name] for kind, own in self.scores.items() for name in ("AP", "AP50") if name in own
@@ -95,8 +95,8 @@ class Detection(Task):
         spec, design = self.model.spec, self.model.design
         coefficients = served(picture.path, spec)
         inputs = padded(coefficients, spec.with_grid(*design.bucket(*coefficients.shape[:2])))
-        with self.world.autocast():
-            found = self.model(*(self.world.move(torch.from_numpy(array)[None]) for array in inputs.values()))
+        with self.distributed.autocast():
+            found = self.model(*(self.distributed.move(torch.from_numpy(array)[None]) for array in inputs.values()))
         outputs = {name: tensor[0].cpu().numpy() for name, tensor in zip(self.model.outputs, found, strict=True)}
         objects = decode(outputs, self.labels, self.indices, picture.width, picture.height, 0, design.heads.masks)
         return coco_results(self.validation, picture, objects)

@@ -12,7 +12,7 @@ from ....common.errors import BackendUnavailable
 from ...backend import Arrays, Backend, Batch
 from ...bundle.folder import Bundle
 from ...bundle.manifest import Tensor
-from ...bundle.parity import Example, known_answers
+from ...bundle.parity import KnownAnswer, known_answers
 from ...results import BackendInfo
 from ...scheduling.wire import put
 from .batch_sizes import BUCKETS, batch_sizes, bucket_of
@@ -85,7 +85,7 @@ class GpuBackend(Backend):
     def warm_up(self) -> None:
         self.verify(known_answers(self.bundle))
 
-    def verify(self, answers: Mapping[str, Example]) -> None:
+    def verify(self, answers: Mapping[str, KnownAnswer]) -> None:
         """Run every bucket on every lane, and refuse to serve unless each gives these answers."""
         for name, known in answers.items():
             for size in self.sizes:

@@ -11,7 +11,7 @@ from ....common.errors import BackendUnavailable
 from ...backend import pick_precision
 from ...bundle.folder import Bundle
 from ...bundle.graphs import fixed, to_float16
-from ...bundle.parity import Example
+from ...bundle.parity import KnownAnswer
 from .backend import GpuBackend, Ports
 from .devices import Gpu, check_build, find_gpus
 from .lane import Lane, Work
@@ -68,7 +68,7 @@ class OnnxRuntimeCudaBackend(GpuBackend):
 
         return {size: bucket(size) for size in ports.sizes}
 
-    def verify(self, answers: Mapping[str, Example]) -> None:
+    def verify(self, answers: Mapping[str, KnownAnswer]) -> None:
         self._models.clear()  # every session has been made
         super().verify(answers)
 

@@ -14,7 +14,7 @@ from ...network.classifiers import load_classifiers
 from ...network.detr import load_detr
 from ...results import BackendInfo
 from .detr import DetrProgram
-from .kernels.engine import work
+from .kernels.dispatch import work
 from .kernels.vectors import ISA
 from .schedule import Program, Schedule, aligned
 from .transformer import TransformerProgram

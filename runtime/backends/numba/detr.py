@@ -11,16 +11,16 @@ import numpy as np
 
 from ...backend import Arrays
 from ...network.blocks import Attention, Mlp, stacked
-from ...network.detr import Detr
+from ...network.detr import DetrNetwork
 from ...tasks.classify import softmax
 from .kernels.attention import Attend, scratch_bytes
-from .kernels.engine import RESERVED
+from .kernels.dispatch import RESERVED
 from .kernels.linear import ADD, SLICE, SLICE_BYTES, FloatLinear
 from .kernels.rows import Add
 from .kernels.steps import OWN, SHARED
 from .kernels.vectors import PANEL
-from .layers import Dense, Heads, Layers, PackedMlp
-from .resnet import ResNet
+from .layers import AttentionHeads, Dense, Layers, PackedMlp
+from .resnet import ResNetProgram
 from .schedule import Constants, Phase, Schedule, Task, floats_at, lay_out, shares_up_to
 from .weights import float_panels
 
@@ -48,11 +48,11 @@ class _Run:
 
 
 class DetrProgram:
-    def __init__(self, detr: Detr, buckets: list[tuple[int, int]]) -> None:
+    def __init__(self, detr: DetrNetwork, buckets: list[tuple[int, int]]) -> None:
         self._queries, self._width = detr.queries.shape
         self._classes, self._rates, self._phases = len(detr.classes.bias), detr.rates, detr.phases
         constants = Constants()
-        self._resnet, self._layers = ResNet(detr, buckets, constants, 0, RESERVED), Layers(constants, ROWS)
+        self._resnet, self._layers = ResNetProgram(detr, buckets, constants, 0, RESERVED), Layers(constants, ROWS)
         self._pack(detr)
         self.constants = constants.join()
         tokens = max(self._queries, *(rows * columns for rows, columns in (self._resnet.grid(*b) for b in buckets)))
@@ -84,24 +84,24 @@ class DetrProgram:
         centre, size = np.split(0.5 + 0.5 * np.tanh(box[:, :4] / 2), 2, axis=1)
         return softmax(logits[:, : self._classes])[:, :-1], np.hstack([centre - size / 2, centre + size / 2])
 
-    def _pack(self, detr: Detr) -> None:
+    def _pack(self, detr: DetrNetwork) -> None:
         layers = self._layers
 
-        def offers(*sources: Heads) -> _Offers:
+        def offers(*sources: AttentionHeads) -> _Offers:
             keys, values = stacked([each.key for each in sources]), stacked([each.value for each in sources])
             return layers.pack(keys), layers.pack(values)
 
         def block(source: Attention | Mlp) -> _Attention | PackedMlp:
             if isinstance(source, Mlp):
                 return layers.pack_mlp(source)
-            heads = Heads.of(source)
+            heads = AttentionHeads.of(source)
             own = None if source.cross else offers(heads)
             return _Attention(own, layers.pack(heads.query), layers.pack(heads.out, ADD), layers.pack_norm(source.norm))
 
         self._objects_at = layers.keep(detr.queries)
         self._encoder = list(map(block, detr.encoder))
         self._cross_offers = offers(
-            *(Heads.of(each) for each in detr.decoder if isinstance(each, Attention) and each.cross)
+            *(AttentionHeads.of(each) for each in detr.decoder if isinstance(each, Attention) and each.cross)
         )
         self._decoder = list(map(block, detr.decoder))
         self._norm = layers.pack_norm(detr.norm)

@@ -38,7 +38,7 @@ class PackedMlp:
 
 
 @dataclass(frozen=True)
-class Heads:
+class AttentionHeads:
     """Attention's weights, with each head filled up with zeros to whole slices. Scores come in powers of two."""
 
     query: Layer
@@ -47,7 +47,7 @@ class Heads:
     out: Layer
 
     @classmethod
-    def of(cls, attention: Attention) -> "Heads":
+    def of(cls, attention: Attention) -> "AttentionHeads":
         width, heads = len(attention.out.bias), attention.heads
         depth = width // heads
         filled = [(0, 0), (0, 0), (0, -depth % SLICE)]

@@ -13,7 +13,7 @@ import numpy as np
 from ....common.errors import BackendUnavailable
 from ....frontend.dct import LEVEL_SHIFT, block_matrix
 from ...network.blocks import Layer
-from ...network.detr import Convolution, Detr, Levels
+from ...network.detr import Convolution, DetrNetwork, Levels
 from .kernels.convolution import BYTE, FLOAT, HEIGHT, MAX_PIXELS, ONTO, PLACES_BYTES, Convolve
 from .kernels.maps import BLOCK, CHANNELS, COLOURS, STEM_PADDING, Clear, MaxPool, ToPixels
 from .kernels.steps import INPUT, OWN, SHARED, Step
@@ -93,8 +93,10 @@ def _run_pairs(x: _Map) -> int:
     return _halved(_run_pixels(x.channels), 2 * x.columns)
 
 
-class ResNet:
-    def __init__(self, detr: Detr, buckets: list[tuple[int, int]], constants: Constants, shared: int, own: int) -> None:
+class ResNetProgram:
+    def __init__(
+        self, detr: DetrNetwork, buckets: list[tuple[int, int]], constants: Constants, shared: int, own: int
+    ) -> None:
         """Its buffers start at the offsets `shared` and `own`."""
         self._pack(detr, constants)
         wide = narrow = band = scratch = run = 0
@@ -187,7 +189,7 @@ class ResNet:
         shape = by.inputs, by.side, by.stride
         return Convolve(self._scratch, *run, *source, *shape, by.place, by.outputs, *target, by.finish)
 
-    def _pack(self, detr: Detr, constants: Constants) -> None:
+    def _pack(self, detr: DetrNetwork, constants: Constants) -> None:
         def pack(
             layer: Layer, takes: Levels, gives: Levels | None, stride: int = 1, onto: Levels | None = None
         ) -> _Filter:

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from ...backend import Arrays
-from .kernels.engine import KINDS
+from .kernels.dispatch import KINDS
 from .kernels.linear import SLICE, SLICE_BYTES
 from .kernels.steps import CONSTANT, Step
 from .kernels.tiles import LINE

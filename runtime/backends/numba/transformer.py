@@ -14,11 +14,11 @@ import numpy as np
 from ...backend import Arrays
 from ...network.blocks import Attention, Layer, Merge, Mlp, Transformer
 from .kernels.attention import Attend, scratch_bytes
-from .kernels.engine import RESERVED
+from .kernels.dispatch import RESERVED
 from .kernels.linear import ADD, SLICE, SLICE_BYTES, FloatLinear
 from .kernels.rows import Add, Average, Normalize
 from .kernels.steps import OWN, SHARED
-from .layers import Dense, Heads, Layers, PackedMlp, Slices
+from .layers import AttentionHeads, Dense, Layers, PackedMlp, Slices
 from .schedule import Constants, Phase, Schedule, Task, floats_at, lay_out, shares, shares_up_to
 from .weights import AttentionBiases, float_panels
 
@@ -106,7 +106,7 @@ class TransformerProgram:
         self._norm, self._head = layers.pack_norm(network.pool.norm), layers.pack(network.pool.head)
 
     def _pack_attention(self, block: Attention, places: np.ndarray) -> _Attention:
-        layers, heads = self._layers, Heads.of(block)
+        layers, heads = self._layers, AttentionHeads.of(block)
         area, by_window, head_bytes = len(places), [0], 0
         if block.windows:
             biases, area = AttentionBiases.of(block.windows), block.windows.regions.shape[1]

@@ -11,14 +11,14 @@ import numpy as np
 
 from ....common.host import memory_file
 from ...backend import Arrays, Backend
-from ..batcher import Batches, Job
+from ..batcher import BatchQueue, QueuedImage
 from .link import TICKET, Link, Memory, Port
 
 _ring = ctypes.PyDLL(None).eventfd_write  # os.eventfd_write would hand the GIL to another lane for each image
 _ring.argtypes = (ctypes.c_int, ctypes.c_uint64)
 
 
-class _Request(Job):
+class _Request(QueuedImage):
     """Made once for each port, so that nothing is built when its ticket comes."""
 
     def __init__(self, graph: str, port: Port, memory: Memory) -> None:
@@ -33,7 +33,7 @@ class Owner:
     """Runs a backend for other processes, on one thread for each of its lanes."""
 
     def __init__(self, backend: Backend, on_batch: Callable[[int], None] | None = None) -> None:
-        self._batches = Batches[_Request](backend, on_batch)
+        self._batches = BatchQueue[_Request](backend, on_batch)
         self.depth = self._batches.depth
         self._tickets, self._pipe = os.pipe()
         self._arrivals = select.poll()

@@ -7,7 +7,7 @@ import numpy as np
 
 from ....runtime.model import Model
 from ....runtime.tasks.classify import best_classes
-from ....runtime.tasks.task import Options
+from ....runtime.tasks.task import TaskOptions
 from .request import BadInference, Inference, OutputParameters
 
 Wanted = dict[str, OutputParameters]
@@ -24,7 +24,7 @@ def wanted(model: Model, inference: Inference) -> Wanted:
     return asked or dict.fromkeys(known, OutputParameters())
 
 
-def options(model: Model, inference: Inference, asked: Wanted) -> Options:
+def options(model: Model, inference: Inference, asked: Wanted) -> TaskOptions:
     fields = model.task.options.model_fields
     given = inference.parameters.model_dump(include={"threshold"}, exclude_unset=True)
     if unknown := given.keys() - fields:

@@ -32,23 +32,23 @@ class Input(BaseModel):
     data: list[Any] | None = None
 
 
-class Options(BaseModel):
+class StrictFields(BaseModel):
     """A name that is not known is refused: passing over it would answer another question than was asked."""
 
     model_config = ConfigDict(extra="forbid")
 
 
-class OutputParameters(Options):
+class OutputParameters(StrictFields):
     binary_data: bool | None = None
     classification: int = Field(default=0, ge=0)
 
 
-class Output(Options):
+class Output(StrictFields):
     name: str
     parameters: OutputParameters | None = None
 
 
-class Parameters(Options):
+class Parameters(StrictFields):
     binary_data_output: bool = False
     threshold: float = Field(default=0.5, ge=0, le=1)
     timeout: int = Field(default=0, ge=0, lt=2**64)  # Triton's, in microseconds
@@ -60,7 +60,7 @@ class Parameters(Options):
     content_type: Any = None
 
 
-class Head(Options):
+class Head(StrictFields):
     model_name: Any = None  # KServe's client repeats the path's
     model_version: Any = None
     id: str | None = Field(default=None, max_length=1024)

@@ -7,7 +7,7 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ....runtime.tasks.task import Options
+from ....runtime.tasks.task import TaskOptions
 from ....runtime.tasks.view import view_of
 from ...core.request import Call
 from ..replies import reply
@@ -52,7 +52,7 @@ async def view(request: Request) -> Response:
     """One image as a model sees it: the coefficients that it is fed, transformed back into a picture."""
     call = Call.of(request)
     _, model, images = await call.read_images(ViewQuery, many=False)
-    (outcome,) = await call.run(images, lambda image: model.start(view_of, image, Options()))
+    (outcome,) = await call.run(images, lambda image: model.start(view_of, image, TaskOptions()))
     if isinstance(outcome, BaseException):
         raise outcome
     return reply(outcome)

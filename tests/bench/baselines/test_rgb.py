@@ -8,7 +8,7 @@ from PIL import Image
 from tiny import SPEC
 
 from dcformer.bench.baselines import pixels
-from dcformer.bench.baselines.rgb import Recipe
+from dcformer.bench.baselines.rgb import Preprocessing
 from dcformer.bench.baselines.same_engine import PixelFrontEnd
 from dcformer.bench.baselines.weights import SWIN_T, RgbWeights
 from dcformer.bench.errors import BenchFailed
@@ -24,7 +24,7 @@ def saved(picture, **options):
 @pytest.mark.parametrize("size", [(500, 375), (333, 501), (90, 70)])
 def test_the_reference_is_preprocessed_as_its_publisher_does(size):
     config = timm.data.resolve_data_config(timm.get_pretrained_cfg(SWIN_T).to_dict())
-    recipe = Recipe(resize=248, crop=224, filter="bicubic", mean=config["mean"], std=config["std"], classes=1)
+    recipe = Preprocessing(resize=248, crop=224, filter="bicubic", mean=config["mean"], std=config["std"], classes=1)
     picture = dead_leaves(*size, 0)
     crop = pixels.resize_then_crop(picture, 248, 224, "bicubic")
     np.testing.assert_allclose(recipe.normalised(crop)[0], timm.data.create_transform(**config)(picture), atol=1e-5)

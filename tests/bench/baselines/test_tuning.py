@@ -12,7 +12,7 @@ from dcformer.bench.baselines.tuning import choose, tune
 from dcformer.bench.baselines.weights import RgbWeights
 from dcformer.bench.errors import BenchFailed
 from dcformer.bench.race import tables
-from dcformer.bench.race.report import Candidate, Check, Plan, Race, Report, Row
+from dcformer.bench.race.report import Check, Race, RacePlan, Report, Row, TuningTrial
 from dcformer.bench.race.turns import Speed, Turn
 from dcformer.models.detr.coco import CATEGORIES
 from dcformer.models.presets import PRESETS
@@ -26,8 +26,8 @@ def judged(name):
 @pytest.fixture
 def candidates():
     speeds = {"slow": (90, 11), "saturates": (10, 99), "quick": (40, 26), "busy": (45, 30)}
-    timed = [Candidate(runtime=name, latency_ms=ms, images_per_second=rate) for name, (ms, rate) in speeds.items()]
-    return [*timed, Candidate(runtime="absent", obstacle="this processor lacks it")]
+    timed = [TuningTrial(runtime=name, latency_ms=ms, images_per_second=rate) for name, (ms, rate) in speeds.items()]
+    return [*timed, TuningTrial(runtime="absent", obstacle="this processor lacks it")]
 
 
 def test_each_mode_gets_the_fastest_that_passes_and_no_slower_one_is_checked(candidates):
@@ -82,7 +82,7 @@ def test_every_runtime_that_this_machine_has_takes_a_convolutional_network(tmp_p
     for seed, file in enumerate(files):
         file.write_bytes(jpeg(seed))
     weights = RgbWeights(str(tmp_path / "theirs.pt"), "test_resnet")
-    choices, candidates = tune(weights, files[:2], files[2:], Plan(rounds=1, seconds=0), lambda *_: None)
+    choices, candidates = tune(weights, files[:2], files[2:], RacePlan(rounds=1, seconds=0), lambda *_: None)
     assert [each.obstacle for each in candidates] == [runtime.obstacle() for runtime in RUNTIMES.values()]
     assert [choice.mode for choice in choices] == list(TUNED)
     for choice in choices:
@@ -94,7 +94,7 @@ def report_of(candidates, runs_on):
     speeds = [Speed.of([Turn(0, 1, [9.0])], 1)]
     rows = [Row(name="tuned", role="rival", http=speeds, runs_on=runs_on), Row(name="ours", role="ours", http=speeds)]
     race = Race(workload="w", made_up=False, images=1, timed_images=1, rows=rows, front_end=[], skipped=[])
-    return Report(machine="m", versions={}, plan=Plan(), notes=[], races=[race], candidates=candidates)
+    return Report(machine="m", versions={}, plan=RacePlan(), notes=[], races=[race], candidates=candidates)
 
 
 def shown(report):

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from dcformer.bench.errors import BadData
+from dcformer.bench.errors import BadBenchData
 from dcformer.bench.evaluation.classes import images_in, true_classes
-from dcformer.bench.evaluation.quality import Answer
+from dcformer.bench.evaluation.quality import TopClasses
 from dcformer.bench.race.judging import judge_classes
 from dcformer.bench.race.report import Row
 from dcformer.bench.race.suite import calibration_files
@@ -35,7 +35,7 @@ def test_a_folder_is_named_by_label_before_index(name, index):
     [("crane", "1 or 4"), ("CARDIGAN", "2 or 3"), ("dog", "no class"), ("6", "no class"), ("n01440764", "no class")],
 )
 def test_an_unknown_or_ambiguous_folder_is_named(name, message):
-    with pytest.raises(BadData, match=message) as error:
+    with pytest.raises(BadBenchData, match=message) as error:
         class_of(name)
     assert repr(name) in str(error.value)
 
@@ -45,12 +45,12 @@ def test_a_synset_is_its_class_whichever_other_folders_there_are():
 
     labels = imagenet_labels()
     assert labels[class_of("n02129604", labels)] == "tiger"
-    with pytest.raises(BadData, match="no class"):
+    with pytest.raises(BadBenchData, match="no class"):
         class_of("n02129604", labels[::-1])
 
 
 def test_an_image_outside_every_class_is_named():
-    with pytest.raises(BadData, match=r"stray\.jpg is in no class"):
+    with pytest.raises(BadBenchData, match=r"stray\.jpg is in no class"):
         true_classes(Path("data"), [Path("data/stray.jpg")], LABELS)
 
 
@@ -68,9 +68,9 @@ def test_a_linked_class_is_found(tmp_path):
 
 
 def test_a_missing_or_empty_folder_is_a_message(tmp_path):
-    with pytest.raises(BadData, match="expected a folder"):
+    with pytest.raises(BadBenchData, match="expected a folder"):
         images_in(tmp_path / "missing")
-    with pytest.raises(BadData, match="holds no JPEG"):
+    with pytest.raises(BadBenchData, match="holds no JPEG"):
         images_in(tmp_path)
 
 
@@ -96,7 +96,7 @@ def test_files_that_a_model_was_trained_on_are_raced_but_not_scored(tiny_bundle,
     workload = from_folder(tmp_path / "data", LABELS, 200, bundles=[untrained, replace(untrained, folder=tmp_path)])
     assert (workload.files, workload.truths) == (files, {files[3]: 5}) and "leaves out the 3" in workload.note
     row = Row(name="", role="ours")
-    judge_classes(row, {file: Answer((5 if file in files[:3] else 0,), 1) for file in files}, {}, workload, LABELS)
+    judge_classes(row, {file: TopClasses((5 if file in files[:3] else 0,), 1) for file in files}, {}, workload, LABELS)
     assert row.accuracy.top1 == 0
 
 
@@ -105,5 +105,5 @@ def test_a_copy_of_a_raced_file_is_never_calibrated_on(tmp_path):
     other = filled(tmp_path / "other", 1)
     shutil.copy(workload.files[0], other / "copy.jpg")
     assert calibration_files(other, [workload]) == [other / "000.jpg"]
-    with pytest.raises(BadData, match="also raced"):
+    with pytest.raises(BadBenchData, match="also raced"):
         calibration_files(tmp_path / "raced", [workload])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dcformer.bench.evaluation.quality import Accuracy, Agreement, Answer, calibration_error, share_sent_on
+from dcformer.bench.evaluation.quality import Accuracy, Agreement, TopClasses, calibration_error, share_sent_on
 from dcformer.bench.race.report import Race, Row
 from dcformer.bench.race.turns import Speed, Turn, call, passes
 
@@ -13,7 +13,11 @@ def test_calibration_error_does_not_let_bins_cancel():
 
 
 def test_accuracy_and_agreement():
-    answers = [Answer((1, 2, 3, 4, 5), 0.9, 1), Answer((2, 1, 3, 4, 9), 0.5, 2), Answer((5, 6, 7, 8, 9), 0.2, 1)]
+    answers = [
+        TopClasses((1, 2, 3, 4, 5), 0.9, 1),
+        TopClasses((2, 1, 3, 4, 9), 0.5, 2),
+        TopClasses((5, 6, 7, 8, 9), 0.2, 1),
+    ]
     accuracy = Accuracy.of(answers, [1, 9, 0])
     assert (accuracy.top1, accuracy.top5) == (1 / 3, 2 / 3)
     assert accuracy.calibration_error == pytest.approx((0.1 + 0.5 + 0.2) / 3)

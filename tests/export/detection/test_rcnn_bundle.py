@@ -25,7 +25,7 @@ from dcformer.models.weights.trained import Trained
 from dcformer.runtime.backends.cuda.tensorrt.libraries import TENSORRT_RTX
 from dcformer.runtime.backends.cuda.tensorrt.store import build_engine
 from dcformer.runtime.bundle.folder import Bundle
-from dcformer.runtime.bundle.parity import Example
+from dcformer.runtime.bundle.parity import KnownAnswer
 from dcformer.training.data.seen import load_seen
 from dcformer.training.detection.coco import read_split
 from dcformer.training.detection.regions import to_pixels
@@ -45,7 +45,7 @@ def test_the_whole_graph_agrees_with_torch_at_other_sizes_and_counts(rcnn_run, g
     torch.manual_seed(0)
     model = Rcnn.of(Trained.load(rcnn_run.run)).requires_grad_(False)
     inputs = 60 * torch.randn(3, *grid, 48), torch.tensor([grid, (0, 0), (1, 1)], dtype=torch.int32)
-    example = Example(named(("coefficients", "size"), inputs), named(model.outputs, model(*inputs)))
+    example = KnownAnswer(named(("coefficients", "size"), inputs), named(model.outputs, model(*inputs)))
     assert [found.any() for found in example.outputs["scores"]] == [True, False, True]
     assert check_objects(rcnn_run.bundle / "coefficients.onnx", example) < 1e-3
     shifted = replace(example, outputs=example.outputs | {"boxes": example.outputs["boxes"] + 0.01})
@@ -58,7 +58,7 @@ def test_one_stage_at_another_tau_and_without_masks_exports_too(tmp_path):
     onnx.save(heads_graph(model), tmp_path / "heads.onnx")
     maps, threshold = model.trunk(60 * torch.randn(3, 21, 30, 12)), torch.zeros(3, 1)
     inputs = named((*MAPS, "size", "mask_threshold"), (*maps, size, threshold))
-    example = Example(inputs, named(model.outputs, model.finder(maps, size, threshold)))
+    example = KnownAnswer(inputs, named(model.outputs, model.finder(maps, size, threshold)))
     assert check_objects(tmp_path / "heads.onnx", example) < 1e-3
 
 

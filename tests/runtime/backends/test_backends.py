@@ -10,9 +10,9 @@ from dcformer.common.errors import BackendUnavailable
 from dcformer.common.host import cpu_features, has_vnni
 from dcformer.runtime.backends.cuda.devices import find_gpus, has_gpu
 from dcformer.runtime.backends.cuda.tensorrt.libraries import LIBRARIES
+from dcformer.runtime.backends.table import BACKENDS, open_backend
 from dcformer.runtime.bundle.folder import Bundle
 from dcformer.runtime.bundle.parity import TOLERANCE, known_answers, relative_error
-from dcformer.runtime.selection import BACKENDS, open_backend
 
 PRECISIONS = {
     "torch": ["float16"],

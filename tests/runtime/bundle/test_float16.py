@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 import pytest
 
+from dcformer.runtime.backends.table import open_backend
 from dcformer.runtime.bundle.folder import Bundle
 from dcformer.runtime.bundle.graphs import to_float16
 from dcformer.runtime.model import Model
 from dcformer.runtime.scheduling.batcher import Batcher
-from dcformer.runtime.selection import open_backend
 
 
 @pytest.mark.parametrize("file", ["coefficients.onnx", "coefficients.int8.onnx"])

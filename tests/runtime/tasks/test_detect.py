@@ -65,7 +65,7 @@ def test_the_threshold_only_cuts_the_list_and_may_leave_it_empty(model):
 
 @pytest.mark.parametrize("threshold", [-0.1, 1.5, float("nan")])
 def test_a_threshold_is_a_probability(model, threshold):
-    with pytest.raises(BadOption, match="threshold: .* than or equal to"):
+    with pytest.raises(BadOption, match=r"threshold: .* than or equal to"):
         model.detect(jpeg(), threshold)
 
 

@@ -15,14 +15,14 @@ from dcformer.training.channels.heatmaps import grad_cam
 from dcformer.training.channels.selection import Selection, read_heat, read_selection
 from dcformer.training.classification.plan import make_plan
 from dcformer.training.errors import BadRun
-from dcformer.training.settings import Settings
+from dcformer.training.settings import RunSettings
 from dcformer.training.tasks import train
 
 CLASSIFIERS = [name for name, preset in PRESETS.items() if preset.task == "classify"]
 
 
 def plan(preset, **options):
-    return make_plan(Settings(preset=preset, data=".", **options))
+    return make_plan(RunSettings(preset=preset, data=".", **options))
 
 
 def test_the_heatmap_is_grad_cam():

@@ -20,18 +20,18 @@ from dcformer.models.weights.trained import Trained, load_validation
 from dcformer.training.classification.head import fit_head
 from dcformer.training.classification.plan import make_plan
 from dcformer.training.classification.recipes import RECIPES
-from dcformer.training.classification.task import Classification
-from dcformer.training.distributed import find_world
+from dcformer.training.classification.task import ClassifierTraining
+from dcformer.training.distributed import find_distributed
 from dcformer.training.mistakes import Outcome
-from dcformer.training.report import Report
-from dcformer.training.settings import Settings
+from dcformer.training.report import ClassificationReport
+from dcformer.training.settings import RunSettings
 from dcformer.training.tasks import train
 
 WHOLE = {"width": None, "depths": None}
 
 
 def plan(preset="dcformer-swin-t", **options):
-    return make_plan(Settings(preset=preset, data=".", **options))
+    return make_plan(RunSettings(preset=preset, data=".", **options))
 
 
 def test_a_folder_of_classes_goes_from_train_to_export_to_serve(tmp_path, monkeypatch):
@@ -56,7 +56,7 @@ def test_a_folder_of_classes_goes_from_train_to_export_to_serve(tmp_path, monkey
 def test_a_preset_with_weights_is_fine_tuned_from_a_fitted_head(colours, tmp_path, monkeypatch):
     """At this rate no step moves a weight far, so only the head that it began with can be right."""
     monkeypatch.setitem(RECIPES, "fine-tune", replace(RECIPES["fine-tune"], refits_head=False))
-    report = train(Settings(preset="dcformer-swin-t", data=colours, size=64, epochs=1, lr=1e-6), tmp_path)
+    report = train(RunSettings(preset="dcformer-swin-t", data=colours, size=64, epochs=1, lr=1e-6), tmp_path)
     assert "100.0%" in report[4]
     tuned, before = Trained.load(tmp_path), pretrained(PRESETS["dcformer-swin-t"]).state_dict()
     assert tuned.provenance == "dcformer-swin-t, fine-tuned from timm/swin_tiny_patch4_window7_224.ms_in1k on 27 images"
@@ -74,7 +74,7 @@ def test_a_head_that_is_refitted_at_the_end_is_what_is_validated_and_saved(colou
     monkeypatch.setitem(RECIPES, "refitted", replace(RECIPES["quick"], refits_head=True))
     plain, refitted = (train(small(colours, recipe=name, lr=1e-9), tmp_path / name) for name in ("quick", "refitted"))
     assert "100.0%" not in plain[4] and "100.0%" in refitted[4]
-    assert train(Settings(preset="dcformer-swin-t", data=colours), tmp_path / "refitted", resume=True) == refitted
+    assert train(RunSettings(preset="dcformer-swin-t", data=colours), tmp_path / "refitted", resume=True) == refitted
 
 
 def test_each_kind_of_preset_has_its_default():
@@ -133,7 +133,7 @@ def test_every_recipe_runs_and_every_weight_gets_a_gradient(colours, tmp_path, c
 
 
 def test_the_papers_loss_is_equation_12(colours, tmp_path):
-    task = Classification(small(colours, recipe="paper"), tmp_path, find_world("float32"))
+    task = ClassifierTraining(small(colours, recipe="paper"), tmp_path, find_distributed("float32"))
     network, seen = task.network.train(), {}
     network.perceptual.register_forward_hook(lambda _, pictures, loss: seen.update(pictures=pictures, loss=loss))
     losses = network(*task.batch(range(4)))
@@ -171,7 +171,7 @@ def test_the_fitted_head_does_not_depend_on_the_features_units():
 
 def test_the_report_names_each_classs_commonest_mistake():
     pairs = (0, 0), (0, 2), (0, 2), (0, 1), (1, 1)
-    report = Report.of(["a", "b", "c"], [Outcome(Path("a.jpg"), *pair, 0.5) for pair in pairs])
+    report = ClassificationReport.of(["a", "b", "c"], [Outcome(Path("a.jpg"), *pair, 0.5) for pair in pairs])
     assert [line.split() for line in report.lines()[1:5]] == [
         ["a", "25.0%", "1/4", "c"],
         ["b", "100.0%", "1/1"],

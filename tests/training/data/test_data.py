@@ -16,7 +16,7 @@ from dcformer.models.transform import to_coefficients
 from dcformer.training.classification.augment import Augmentation
 from dcformer.training.classification.examples import gather_examples
 from dcformer.training.classification.store import Store
-from dcformer.training.distributed import find_world
+from dcformer.training.distributed import find_distributed
 from dcformer.training.errors import BadData
 from dcformer.training.tasks import train
 
@@ -26,7 +26,7 @@ SPEC = PRESETS["dcformer-swin-t"].spec
 @pytest.fixture
 def gather(tmp_path_factory):
     store = Store(tmp_path_factory.mktemp("cache"), SPEC.with_grid(4, 4))
-    return lambda data, **changes: gather_examples(small(data, **changes), store, find_world("float32"))
+    return lambda data, **changes: gather_examples(small(data, **changes), store, find_distributed("float32"))
 
 
 def names(examples):

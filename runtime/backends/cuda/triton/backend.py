@@ -14,7 +14,7 @@ from ..backend import GpuBackend, Ports
 from ..devices import Gpu, check_build, find_gpus
 from ..lane import Lane, Work
 from .launch import Launch, compile_all, launch_on, on_gpu
-from .plan import Plan, Scratch
+from .plan import LaunchPlan, Scratch
 from .weights import Folder, FusedSwin
 
 OLDEST = (8, 0)  # Ampere. Triton has no tensor-core code for a T4
@@ -53,6 +53,8 @@ def fold_networks(swins: Mapping[str, Transformer], gpus: Sequence[Gpu]) -> dict
 def plan_buckets(network: FusedSwin, lane: Lane, ports: Ports) -> dict[int, list[Launch]]:
     inputs, logits = (on_gpu(lane, buffer) for buffer in (*ports.inputs.values(), *ports.outputs.values()))
     scratch = Scratch(network, len(inputs))
-    plans = {size: Plan(network, inputs[:size], logits[:size], scratch, lane.gpu).launches for size in ports.sizes}
+    plans = {
+        size: LaunchPlan(network, inputs[:size], logits[:size], scratch, lane.gpu).launches for size in ports.sizes
+    }
     compile_all((launch for launches in plans.values() for launch in launches), lane.gpu)
     return plans

@@ -12,7 +12,7 @@ from ..devices import Gpu
 from . import kernels
 from .launch import Launch
 from .tiles import attention_tile, linear_tile
-from .weights import WINDOW_ROWS, Dense, FusedBlock, FusedSwin
+from .weights import WINDOW_ROWS, FusedBlock, FusedLinear, FusedSwin
 
 NARROWEST_TILE = 16
 REGISTERS = 65536  # of a multiprocessor
@@ -47,7 +47,7 @@ class Scratch:
         return self._hidden[: count * width].view(count, width)
 
 
-class Plan:
+class LaunchPlan:
     def __init__(self, network: FusedSwin, inputs: Tensor, logits: Tensor, scratch: Scratch, gpu: Gpu) -> None:
         self.launches: list[Launch] = []
         self._scratch = scratch
@@ -85,7 +85,7 @@ class Plan:
     def _linear(
         self,
         x: Tokens,
-        layer: Dense,
+        layer: FusedLinear,
         into: Tensor | None = None,
         *,
         gelu: bool = False,

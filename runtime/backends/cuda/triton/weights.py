@@ -14,37 +14,37 @@ WINDOW_ROWS = 64  # attention's tile; smaller windows share one
 
 
 @dataclass(frozen=True)
-class Dense:
+class FusedLinear:
     weight: Tensor  # float16 [outputs, inputs]
     bias: Tensor  # float32
 
 
 @dataclass(frozen=True)
 class FusedBlock:
-    qkv: Dense
+    qkv: FusedLinear
     position_bias: Tensor  # [heads, WINDOW_ROWS, WINDOW_ROWS]
     regions: Tensor  # [tokens]
     span: int  # how many tokens of a tile are in use
-    proj: Dense
-    fc1: Dense
-    fc2: Dense
+    proj: FusedLinear
+    fc1: FusedLinear
+    fc2: FusedLinear
     places: Tensor  # where the next layer wants each token
 
 
 @dataclass(frozen=True)
 class FusedMerge:
-    reduction: Dense
+    reduction: FusedLinear
     places: Tensor
 
 
 @dataclass(frozen=True)
 class FusedSwin:
-    stem: Dense
+    stem: FusedLinear
     gain: Tensor
     shift: Tensor
     places: Tensor
     layers: tuple[FusedBlock | FusedMerge, ...]
-    head: Dense
+    head: FusedLinear
 
 
 def _windows(block: Attention) -> Windows:
@@ -67,7 +67,7 @@ class Folder:
         weight, bias = self._put(embed.stem.weight), self._put(embed.stem.bias)
         assert embed.norm and embed.norm.epsilon == EPSILON
         return FusedSwin(
-            stem=Dense((weight - weight.mean(0)).half(), bias - bias.mean()),
+            stem=FusedLinear((weight - weight.mean(0)).half(), bias - bias.mean()),
             gain=self._put(embed.norm.weight),
             shift=self._put(embed.norm.bias),
             places=first,
@@ -104,7 +104,7 @@ class Folder:
             places=places,
         )
 
-    def _dense(self, layer: Layer, norm: Layer | None = None, scale: np.ndarray | None = None) -> Dense:
+    def _dense(self, layer: Layer, norm: Layer | None = None, scale: np.ndarray | None = None) -> FusedLinear:
         weight, bias = self._put(layer.weight), self._put(layer.bias)
         if norm:
             bias = bias + (weight * self._put(norm.bias)).sum(1)
@@ -112,7 +112,7 @@ class Folder:
             weight = weight - weight.mean(1, keepdim=True)  # a row's mean then adds nothing to the product
         if scale is not None:
             weight, bias = weight * self._put(scale)[:, None], bias * self._put(scale)
-        return Dense(weight.half(), bias)
+        return FusedLinear(weight.half(), bias)
 
     def _put(self, array: np.ndarray, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.tensor(array, dtype=dtype, device=self._device)

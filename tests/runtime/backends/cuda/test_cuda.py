@@ -13,9 +13,9 @@ from plain_frontend import encode, picture
 import dcformer
 from dcformer.common.errors import BackendUnavailable
 from dcformer.runtime.backends.cuda.devices import find_gpus, has_gpu
+from dcformer.runtime.backends.table import open_backend
 from dcformer.runtime.bundle.folder import Bundle
-from dcformer.runtime.bundle.parity import TOLERANCE, Example, known_answers, relative_error
-from dcformer.runtime.selection import open_backend
+from dcformer.runtime.bundle.parity import TOLERANCE, KnownAnswer, known_answers, relative_error
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not has_gpu(), reason="there is no NVIDIA GPU")]
 
@@ -44,7 +44,7 @@ def test_a_fault_on_the_device_fails_the_model_and_it_still_closes(tiny_bundle):
 def test_a_device_that_gives_wrong_answers_is_not_served(tiny_bundle, monkeypatch):
     bundle = Bundle.open(tiny_bundle)
     wrong = {
-        name: Example(k.inputs, {"logits": k.outputs["logits"][::-1]}) for name, k in known_answers(bundle).items()
+        name: KnownAnswer(k.inputs, {"logits": k.outputs["logits"][::-1]}) for name, k in known_answers(bundle).items()
     }
     monkeypatch.setattr("dcformer.runtime.backends.cuda.backend.known_answers", lambda _: wrong)
     with pytest.raises(BackendUnavailable, match="differs from its source"):

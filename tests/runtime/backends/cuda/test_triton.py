@@ -17,7 +17,7 @@ from dcformer.bench.gpu.resize import resize  # noqa: E402
 from dcformer.runtime.backends.cuda.batch_sizes import BUCKETS  # noqa: E402
 from dcformer.runtime.backends.cuda.devices import Gpu  # noqa: E402
 from dcformer.runtime.backends.cuda.triton.launch import compile_all  # noqa: E402
-from dcformer.runtime.backends.cuda.triton.plan import Plan, Scratch  # noqa: E402
+from dcformer.runtime.backends.cuda.triton.plan import LaunchPlan, Scratch  # noqa: E402
 from dcformer.runtime.backends.cuda.triton.weights import Folder  # noqa: E402
 from dcformer.runtime.bundle.folder import Bundle  # noqa: E402
 from dcformer.runtime.network.classifiers import load_classifiers  # noqa: E402
@@ -53,7 +53,7 @@ SMALL = [Gpu(-1, "L4", (8, 9), 58, 99 << 10), Gpu(-1, "RTX 5090", (12, 0), 170, 
 def test_swin_t_compiles_within_a_small_gpus_shared_memory(default_bundle, gpu, largest_shared_memory):
     network = Folder(torch.device("cpu")).fold(load_classifiers(Bundle.open(default_bundle))["coefficients"])
     scratch, inputs = Scratch(network, BUCKETS[-1]), torch.empty(BUCKETS[-1], 56, 56, 48, dtype=torch.float16)
-    plans = [Plan(network, inputs[:size], torch.empty(size, 1000), scratch, gpu) for size in BUCKETS]
+    plans = [LaunchPlan(network, inputs[:size], torch.empty(size, 1000), scratch, gpu) for size in BUCKETS]
     by_tile = {(one.kernel, one.arguments[-3:], *one.options.values()): one for plan in plans for one in plan.launches}
     assert 0 < largest_shared_memory(by_tile.values()) <= gpu.shared_memory
 

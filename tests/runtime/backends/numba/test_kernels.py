@@ -7,7 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dcformer.runtime.backends.numba import weights
-from dcformer.runtime.backends.numba.kernels import attention, convolution, engine, linear, maps, quantize, winograd
+from dcformer.runtime.backends.numba.kernels import attention, convolution, dispatch, linear, maps, quantize, winograd
 from dcformer.runtime.backends.numba.kernels.activation import activation_table
 from dcformer.runtime.backends.numba.kernels.rows import Normalize
 from dcformer.runtime.backends.numba.kernels.tiles import MAX_ROWS, SHORT_SUMS
@@ -28,8 +28,8 @@ def at(array):
 
 
 def run(*steps):
-    schedule, own = Schedule.of([[list(steps)]]), aligned(engine.RESERVED)
-    engine.work(schedule.steps, schedule.tasks, 0, 0, at(own), 0, np.zeros(16, np.int64), True)
+    schedule, own = Schedule.of([[list(steps)]]), aligned(dispatch.RESERVED)
+    dispatch.work(schedule.steps, schedule.tasks, 0, 0, at(own), 0, np.zeros(16, np.int64), True)
 
 
 def unpacked(panels, inputs, group, width):

@@ -7,9 +7,9 @@ from ..common.files import checksum
 from ..runtime.backends.cuda.devices import find_gpus, has_gpu
 from ..runtime.backends.cuda.tensorrt.libraries import Library
 from ..runtime.backends.cuda.tensorrt.store import SOURCES, build_engine, engine_name
+from ..runtime.backends.table import open_backend
 from ..runtime.bundle.folder import Bundle
 from ..runtime.bundle.manifest import Manifest, Pass
-from ..runtime.selection import open_backend
 
 log = logging.getLogger(__name__)
 

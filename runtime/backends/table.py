@@ -1,4 +1,4 @@
-"""Picks the backend."""
+"""Every backend, and the choice among them."""
 
 import contextlib
 import importlib
@@ -7,14 +7,14 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ..common.errors import BackendUnavailable, BadBundle, BadOption
-from .backend import Backend
-from .backends.cuda.devices import find_gpus, has_gpu
-from .backends.cuda.tensorrt.libraries import LIBRARIES, TENSORRT, TENSORRT_RTX
-from .backends.cuda.tensorrt.store import SOURCES, needs_build
-from .backends.numba import isa
-from .bundle.folder import Bundle
-from .bundle.parity import MAX_LOGIT_ERROR, known_logit_error
+from ...common.errors import BackendUnavailable, BadBundle, BadOption
+from ..backend import Backend
+from ..bundle.folder import Bundle
+from ..bundle.parity import MAX_LOGIT_ERROR, known_logit_error
+from .cuda.devices import find_gpus, has_gpu
+from .cuda.tensorrt.libraries import LIBRARIES, TENSORRT, TENSORRT_RTX
+from .cuda.tensorrt.store import SOURCES, needs_build
+from .numba import isa
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Candidate:
     packages: tuple[str, ...]  # the distributions that can do the computing
 
     def load(self) -> Callable[..., Backend]:
-        return getattr(importlib.import_module(f".backends.{self.module}", __package__), self.factory)
+        return getattr(importlib.import_module(f".{self.module}", __package__), self.factory)
 
 
 BACKENDS = {  # in the order that `auto` tries them; docs/gpu.md says why
@@ -127,9 +127,9 @@ def _open(candidate: Candidate, bundle: Bundle, precision: str | None) -> Backen
         find_gpus()  # before the import, which takes seconds
     factory = candidate.load()
     if bundle.manifest.trunks:
-        from .backends.two_stage import StagedBackend
+        from .two_stage import TwoStageBackend
 
-        factory = partial(StagedBackend, factory=factory, on_gpu=candidate.kind == "gpu")
+        factory = partial(TwoStageBackend, factory=factory, on_gpu=candidate.kind == "gpu")
     backend: Backend = factory(bundle, precision)
     try:
         backend.warm_up()

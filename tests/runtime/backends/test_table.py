@@ -9,8 +9,8 @@ import pytest
 from dcformer.cli.doctor import doctor
 from dcformer.common.errors import BackendUnavailable, BadOption
 from dcformer.runtime.backends.cuda.devices import check_build, find_gpus, has_gpu
+from dcformer.runtime.backends.table import BACKENDS, open_backend
 from dcformer.runtime.bundle.folder import Bundle
-from dcformer.runtime.selection import BACKENDS, open_backend
 
 without_gpu = pytest.mark.skipif(has_gpu(), reason="there is a GPU")
 ON_GPU = [name for name, candidate in BACKENDS.items() if candidate.kind == "gpu"]
