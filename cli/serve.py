@@ -76,7 +76,8 @@ def serve(
     ] = None,
 ) -> None:
     """Serve models over HTTP."""
-    from ..server.scale.serve import Fleet, serve_on_ray
+    from ..server.scale.fleet import Fleet
+    from ..server.scale.serve import serve_on_ray
     from ..server.serve import serve
 
     settings = Settings(

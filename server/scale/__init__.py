@@ -1,1 +1,1 @@
-"""Past one machine, on Ray: the service as replicas, and jobs over large folders."""
+"""The service as Ray Serve replicas, on one machine or many."""

@@ -17,7 +17,7 @@ from ..errors import CannotServe
 from ..local import local_app
 from ..logs import start_logging
 from ..settings import Settings
-from .serve import Fleet, check_cluster_exposure
+from .fleet import Fleet, check_cluster_exposure
 
 NAME = "dcformer"
 TARGET_A_CORE = 2  # requests at a replica; one runs while the next is on its way

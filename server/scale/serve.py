@@ -4,29 +4,17 @@ import logging
 import signal
 import sys
 import threading
-from dataclasses import dataclass, replace
 
 from ...hub.store import resolve
-from ...jobs.cluster import LOCAL, Share, connected
+from ...jobs.cluster import LOCAL, connected
 from ...runtime.backends.table import check_backend
 from ..errors import CannotServe
-from ..http.guard import check_exposure
 from ..logs import start_logging
 from ..serve import listen
 from ..settings import Settings
+from .fleet import Fleet, check_cluster_exposure
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Fleet(Share):
-    min_replicas: int = 1
-    max_replicas: int | None = None  # none: as many as the cluster holds at the start
-
-
-def check_cluster_exposure(settings: Settings) -> None:
-    """Whoever first started Serve on a cluster chose its proxies' address, and ours is then ignored."""
-    check_exposure(replace(settings, publish=None), "a shared Ray cluster's proxies")
 
 
 def serve_on_ray(settings: Settings, address: str, fleet: Fleet) -> None:
