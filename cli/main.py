@@ -7,15 +7,15 @@ import sys
 import typer
 
 from ..common.errors import DCFormerError
+from ..runtime.tasks.table import TASKS
 from .bench import bench, evaluate
-from .classify import classify
-from .detect import detect
 from .doctor import doctor
 from .explain import explain
 from .export import export
 from .models import models
 from .select import select
 from .serve import serve
+from .tasks import task_command
 from .terminal import complain
 from .train import train
 
@@ -27,7 +27,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for command in (serve, classify, detect, train, select, export, explain, models, bench, doctor):
+app.command()(serve)
+for name, task in TASKS.items():
+    app.command(name)(task_command(task))
+for command in (train, select, export, explain, models, bench, doctor):
     app.command()(command)
 app.command("eval")(evaluate)
 

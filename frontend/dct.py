@@ -12,6 +12,7 @@ RGB_TO_YCBCR = np.array(  # JFIF; applied to level-shifted RGB, it gives level-s
         [0.5, -0.587 / 1.402, -0.114 / 1.402],
     ]
 )
+YCBCR_TO_RGB = np.linalg.inv(RGB_TO_YCBCR)
 
 
 def dct_matrix(size: int) -> np.ndarray:

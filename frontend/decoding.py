@@ -9,7 +9,7 @@ from .image import probe, read, resample
 from .jpeg.reader import read_through_pillow
 from .pixels import read_pixels, upright
 from .sources import encoded
-from .spec import InputSpec, Scale, low_square
+from .spec import InputSpec, whole_picture
 
 
 def served(path: Path, spec: InputSpec) -> np.ndarray:
@@ -34,7 +34,3 @@ def decode(path: Path, short_side: int) -> tuple[Image.Image, tuple[int, int]]:
     box = (crop.columns.start, crop.rows.start, crop.columns.stop, crop.rows.stop)
     picture = picture.resize((height, width) if crop.transposed else (width, height), Image.Resampling.BICUBIC, box)
     return upright(picture, crop), (header.width, header.height)
-
-
-def whole_picture(rows: int, columns: int) -> InputSpec:
-    return InputSpec(1, 0, "bicubic", (0, 0, 0), (1, 1, 1), (Scale(1, 1, (rows, columns), low_square(1)),), longest=1)

@@ -41,17 +41,35 @@ def resized_side(side: int, size: tuple[int, int], spec: InputSpec) -> int:
 def find_crop(height: int, width: int, orientation: int, spec: InputSpec) -> Crop:
     """The rest of the front end takes any box, so a new rule goes here."""
     transposed, side = is_transposed(orientation), max(scale.samples for scale in spec.scales)
-    grid = spec.scales[0].grid[:: -1 if transposed else 1]
+    order = -1 if transposed else 1  # from upright axes to stored ones
+    left, top, right, bottom = spec.part(*(width, height)[::order])
+    parts = ((top, bottom - top), (left, right - left))[::order]
+    axes = (height, width), parts, spec.scales[0].grid[::order], _BACKWARDS.get(orientation, (False, False))
     spans, steps = [], []
-    for size, blocks, backwards in zip((height, width), grid, _BACKWARDS.get(orientation, (False, False)), strict=True):
-        start, stop = 0.0, float(size)
+    for size, (origin, length), blocks, backwards in zip(*axes, strict=True):
+        start, stop = 0.0, float(length)
         if spec.crop:  # torchvision's `Resize` and `CenterCrop`
-            resized = resized_side(size, (height, width), spec)
+            resized = resized_side(length, (bottom - top, right - left), spec)
             offset = round((resized - spec.crop) / 2)
             if backwards:
                 offset = resized - spec.crop - offset
-            start, stop = offset * size / resized, (offset + spec.crop) * size / resized
+            start, stop = offset * length / resized, (offset + spec.crop) * length / resized
+        if backwards:
+            origin = size - origin - length
+        start, stop = origin + start, origin + stop
         steps.append((stop - start) / (blocks * side))
         margin = _MARGIN * max(steps[-1], 1)
         spans.append(Span(start, stop, backwards, max(int(start - margin), 0), min(math.ceil(stop + margin), size)))
     return Crop(spans[0], spans[1], transposed, (steps[0], steps[1]))
+
+
+def seen_region(width: int, height: int, spec: InputSpec) -> tuple[float, float, float, float]:
+    """The left, top, right and bottom of the crop in an upright image, without any padding."""
+    left, top, right, bottom = spec.part(width, height)
+    rows, columns, *_ = find_crop(height, width, 1, spec)
+    return (
+        round(max(columns.start, left), 2),
+        round(max(rows.start, top), 2),
+        round(min(columns.stop, right), 2),
+        round(min(rows.stop, bottom), 2),
+    )

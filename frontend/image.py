@@ -6,16 +6,17 @@ All are thread-safe, and fail only with an `ImageError`.
 import contextlib
 import io
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from ..common.errors import CorruptImage, EmptyImage, ImageTooLarge
-from .formats import pillow as formats
+from .formats import pillow
 from .formats.signatures import identify
 from .geometry import find_crop, is_transposed
-from .jpeg import reader as jpeg
+from .jpeg import reader
 from .jpeg.band import Band
 from .jpeg.markers import Segments
 from .jpeg.resampler import resample_band
@@ -39,7 +40,7 @@ class Header(NamedTuple):
     height: int
     memory: int  # `peak_memory` for a crop of the usual size
     kind: str
-    stored: formats.Outline
+    stored: pillow.Outline
     segments: Segments | None  # of a JPEG
 
 
@@ -55,16 +56,16 @@ def probe(data: Encoded) -> Header:
     kind = identify(view)
     if kind == "JPEG":
         segments = Segments(view)
-        stored = formats.Outline(segments.frame.height, segments.frame.width, segments.orientation)
-        memory = jpeg.peak_memory(segments, len(view))
+        stored = pillow.Outline(segments.frame.height, segments.frame.width, segments.orientation)
+        memory = reader.peak_memory(segments, len(view))
     else:
-        segments, stored = None, formats.outline(view, kind)
+        segments, stored = None, pillow.outline(view, kind)
         # PNG keeps two rows of up to 8 bytes a pixel, and Pillow a pointer for each row.
         memory = _PIXEL_BYTES[kind] * stored.height * stored.width + 16 * (stored.height + stored.width) + 3 * len(view)
     return _header(_WORKSPACE + memory, kind, stored, segments)
 
 
-def _header(memory: int, kind: str, stored: formats.Outline, segments: Segments | None) -> Header:
+def _header(memory: int, kind: str, stored: pillow.Outline, segments: Segments | None) -> Header:
     height, width = (stored.width, stored.height) if is_transposed(stored.orientation) else stored[:2]
     return Header(width, height, memory, kind, stored, segments)
 
@@ -72,25 +73,29 @@ def _header(memory: int, kind: str, stored: formats.Outline, segments: Segments 
 def needs_pixels(header: Header, spec: InputSpec) -> bool:
     """Whether even a JPEG that our reader takes is decoded to pixels."""
     resize = spec.resize if spec.crop else min(spec.resize, _USUAL_RESIZE)
-    return min(header.width, header.height) * _USUAL_RESIZE < _SMALLEST_SIDE * resize or spec.exact
+    left, top, right, bottom = spec.part(header.width, header.height)
+    return min(right - left, bottom - top) * _USUAL_RESIZE < _SMALLEST_SIDE * resize or spec.exact
 
 
 def peak_memory(header: Header, spec: InputSpec) -> int:
     """An upper estimate of the bytes that `read` and `resample` hold at their peak, for any spec."""
     samples = math.prod(spec.scales[0].grid) * max(scale.samples for scale in spec.scales) ** 2
+    left, top, right, bottom = spec.part(header.width, header.height)
+    short, long = sorted((right - left, bottom - top))
     memory = header.memory
-    if needs_pixels(header, spec):  # the whole picture, a turned copy, and both passes of an exact resize
-        short, long = sorted((header.width, header.height))
+    if spec.box and not spec.exact and needs_pixels(header, spec):
+        memory += 64 * short * long  # the box alone, as a few float32 copies of three planes
+    elif needs_pixels(header, spec):  # the whole picture, a turned copy, and both passes of an exact resize
         resized = spec.resize * (long + spec.resize * min(long // short + 1, LONGEST_EXACT)) * spec.exact
-        memory += 18 * short * long + 4 * resized
-    if spec.crop and samples <= _USUAL_SAMPLES:
+        memory += 18 * header.width * header.height + 4 * resized
+    if spec.crop and samples <= _USUAL_SAMPLES and not spec.stretch:
         return memory
     band = 7 * min(header.width * header.height, 10 * samples + header.width * header.height // 16)
     return memory + band + 64 * samples  # a few float32 copies of three planes
 
 
 def held_memory(content: Content, spec: InputSpec) -> int:
-    """The bytes that an image holds once it has been read: its spectrum, and the model's input."""
+    """The bytes that an image holds once it has been read: its content, and the model's input."""
     if isinstance(content, Band):
         return content.values.nbytes + 4 * math.prod(spec.shape)
     return 4 * math.prod(content.picture.size) + 4 * math.prod(spec.shape)
@@ -105,26 +110,31 @@ def read(data: Encoded, header: Header, spec: InputSpec, threads: int = 1) -> Co
     if not header.segments:
         return read_pixels(view, header.kind, header.stored, spec)
     if not header.segments.readable:
-        return jpeg.read_through_pillow(view, header.segments, header.stored, spec)
-    band = jpeg.read_band(view, header.segments, spec, threads)  # for pixels too: libjpeg would fill in a cut scan
+        return reader.read_through_pillow(view, header.segments, header.stored, spec)
+    if spec.box and not spec.exact and needs_pixels(header, spec):
+        return reader.decode_box(view, header.segments, spec, threads)
+    band = reader.read_band(view, header.segments, spec, threads)  # for pixels too: libjpeg would fill in a cut scan
     if needs_pixels(header, spec):
         with contextlib.suppress(CorruptImage):  # libjpeg is stricter about tables and scans
-            return jpeg.read_bare(header.segments.bare(view), header.segments, header.stored, spec)
+            return reader.read_bare(header.segments.bare(view), header.segments, header.stored, spec)
     return band
 
 
-def read_decoded(image: Image.Image, spec: InputSpec) -> tuple[Header, Pixels]:
-    """`probe` and `read` for an image that Pillow has opened. The result does not refer to it."""
+def read_decoded(image: Image.Image, spec_for: Callable[[int, int], InputSpec]) -> tuple[Header, InputSpec, Pixels]:
+    """`probe` and `read` for an image that Pillow has opened. The result does not refer to it.
+
+    `spec_for` takes the upright width and height.
+    """
     check_pixels(image.width, image.height)
     if not image.width or not image.height:
         raise EmptyImage("the image has no pixels")
     kind = image.format or "image"
-    with formats.translated_errors(kind):
+    with pillow.translated_errors(kind):
         image.load()  # first, since it turns a TIFF
-        stored = formats.Outline(image.height, image.width, formats.orientation_of(image))
+        stored = pillow.Outline(image.height, image.width, pillow.orientation_of(image))
         header = _header(_WORKSPACE, kind, stored, None)
-        spec = spec.fitted(header.width, header.height)
-        return header, take_pixels(image, find_crop(*stored, spec), spec)
+        spec = spec_for(header.width, header.height)
+        return header, spec, take_pixels(image, find_crop(*stored, spec), spec)
 
 
 def resample(content: Content, spec: InputSpec) -> np.ndarray:

@@ -39,8 +39,11 @@ def read_pixels(data: memoryview, kind: str, outline: Outline, spec: InputSpec, 
 def take_pixels(image: Image.Image, crop: Crop, spec: InputSpec) -> Pixels:
     """A copy of what the crop needs of a decoded image."""
     picture, rows, columns = to_rgb(image), crop.rows, crop.columns
-    if spec.exact and (spec.pad or spec.stretch or max(picture.size) <= LONGEST_EXACT * min(picture.size)):
-        return _resized_then_cropped(upright(picture, crop), spec)
+    left, top, right, bottom = spec.part(*picture.size)
+    short, long = sorted((right - left, bottom - top))
+    if spec.exact and (spec.pad or spec.stretch or long <= LONGEST_EXACT * short):
+        picture = upright(picture, crop)
+        return _resized_then_cropped(picture.crop(spec.box) if spec.box else picture, spec)
     shrink = _reduction(crop)
     picture = picture.reduce(shrink, (columns.first, rows.first, columns.end, rows.end))
     return Pixels(picture, _reduced(crop, rows.first, columns.first, shrink))

@@ -1,9 +1,12 @@
 """What a model expects to be fed. It travels with the weights, so preprocessing cannot drift."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 Filter = Literal["bicubic", "bilinear", "lanczos", "nearest", "box", "hamming"]  # Pillow's
+Box = tuple[int, int, int, int]  # left, top, right and bottom, in the upright image's pixels
 Channel = tuple[int, int, int]  # plane (0 Y, 1 Cb, 2 Cr), vertical frequency, horizontal frequency
 
 
@@ -65,6 +68,7 @@ class InputSpec:
     exact: bool = False  # the whole image is decoded to pixels, and resized and cropped by torchvision's very steps
     pad: bool = False  # the long side is resized to `resize`, and the rest of the crop has the colour `mean`
     grey: bool = False  # the network sees only luma, so an `exact` resize is of Pillow's mode L
+    box: Annotated[Box | None, Field(exclude=True)] = None  # one request's: this part stands for the whole image
 
     def __post_init__(self) -> None:
         if not self.crop and not 1 <= self.resize <= self.longest:
@@ -85,6 +89,14 @@ class InputSpec:
         """The same crop under another number of blocks."""
         return replace(self, scales=tuple(replace(scale, grid=(rows, columns)) for scale in self.scales))
 
+    def uncropped(self) -> "InputSpec":
+        """The same grid over all of the image, which is squashed to a square unless the model pads it."""
+        return replace(self, resize=self.crop, stretch=not self.pad)
+
+    def part(self, width: int, height: int) -> Box:
+        """What is resized and cropped of an upright image."""
+        return self.box or (0, 0, width, height)
+
     def fitted(self, width: int, height: int) -> "InputSpec":
         """The spec whose grid an upright image just fills. Only a whole image's depends on its size."""
         if self.crop:
@@ -92,3 +104,9 @@ class InputSpec:
         zoom = min(self.resize / min(width, height), self.longest / max(width, height))
         samples = max(scale.samples for scale in self.scales)
         return self.with_grid(*(max(round(side * zoom / samples), 1) for side in (height, width)))
+
+
+def whole_picture(rows: int, columns: int) -> InputSpec:
+    """All of an image as that many YCbCr pixels."""
+    scale = Scale(1, 1, (rows, columns), low_square(1))
+    return InputSpec(1, 0, "bicubic", (0, 0, 0), (1, 1, 1), (scale,), longest=1, grain=False)

@@ -1,10 +1,12 @@
 """The one line that every task and interface goes through: probe, read, resample, infer, decode."""
 
+import hashlib
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, Self, cast, overload
+from functools import partial
+from typing import Any, Self, TypedDict, Unpack, cast, overload
 
 import numpy as np
 from PIL import Image
@@ -12,20 +14,27 @@ from PIL import Image
 from ..common.errors import BackendFailed, BadBundle, ImageError
 from ..common.host import release_memory
 from ..frontend import image as coefficients
+from ..frontend.geometry import seen_region
 from ..frontend.inputs import is_one_image, taken
 from ..frontend.sources import Source, encoded
 from ..frontend.spec import InputSpec
 from .backend import Arrays, Device
 from .bundle.folder import Bundle
 from .bundle.manifest import Manifest
-from .results import Answer, Classification, Detections, ModelInfo
+from .results import Answer, Classification, Detections, ModelInfo, RegionAnswer
 from .scheduling.workers import Workers
 from .tasks.classify import CLASSIFY
 from .tasks.detect import DETECT
+from .tasks.region import Fit
 from .tasks.table import TASKS, check_task
 from .tasks.task import ReadImage, Stopwatch, Task, TaskOptions
 
 MAX_AHEAD_BYTES = 256 << 20  # of files that have been taken from an iterator, and wait for their turn
+
+
+class Region(TypedDict, total=False):
+    box: Sequence[float] | None  # only this part of the upright image: left, top, right and bottom in pixels
+    fit: Fit  # "whole" for all of the image or box, in place of the model's centre crop
 
 
 class Model:
@@ -51,6 +60,7 @@ class Model:
         self.spec = manifest.spec
         self.info = ModelInfo(
             name=self.name,
+            revision=hashlib.sha256(manifest.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:12],
             task=manifest.task,
             classes=len(self.labels),
             masks=any(tensor.name == "masks" for tensor in last.outputs),
@@ -63,20 +73,24 @@ class Model:
         self.task.warm_up(self.info)
 
     @overload
-    def classify(self, images: Source, top_k: int = 5) -> Classification: ...  # pyright: ignore[reportOverlappingOverload]
+    def classify(self, images: Source, top_k: int = 5, **region: Unpack[Region]) -> Classification: ...  # pyright: ignore[reportOverlappingOverload]
     @overload
-    def classify(self, images: Iterable[Source], top_k: int = 5) -> list[Classification | ImageError]: ...
     def classify(
-        self, images: Source | Iterable[Source], top_k: int = 5
+        self, images: Iterable[Source], top_k: int = 5, **region: Unpack[Region]
+    ) -> list[Classification | ImageError]: ...
+    def classify(
+        self, images: Source | Iterable[Source], top_k: int = 5, **region: Unpack[Region]
     ) -> Classification | list[Classification | ImageError]:
         """The `top_k` likeliest classes."""
-        return self._one_or_all(images, self.starter(CLASSIFY, top_k=top_k))
+        return self._one_or_all(images, self.starter(CLASSIFY, top_k=top_k, **region))
 
-    def classify_each(self, images: Iterable[Source], top_k: int = 5) -> Iterator[Classification | ImageError]:
-        return self.each(images, self.starter(CLASSIFY, top_k=top_k))
+    def classify_each(
+        self, images: Iterable[Source], top_k: int = 5, **region: Unpack[Region]
+    ) -> Iterator[Classification | ImageError]:
+        return self.each(images, self.starter(CLASSIFY, top_k=top_k, **region))
 
-    def start_classify(self, image: Source, top_k: int = 5) -> Future[Classification]:
-        return self.starter(CLASSIFY, top_k=top_k)(image)
+    def start_classify(self, image: Source, top_k: int = 5, **region: Unpack[Region]) -> Future[Classification]:
+        return self.starter(CLASSIFY, top_k=top_k, **region)(image)
 
     @overload
     def detect(self, images: Source, threshold: float = 0.5, masks: bool = False) -> Detections: ...  # pyright: ignore[reportOverlappingOverload]
@@ -127,7 +141,7 @@ class Model:
         """Read an image on a worker thread, and hand it to `run` there."""
         if self._closed:
             raise BackendFailed(f"{self.name} is closed; load it again")
-        watch = Stopwatch()
+        watch, spec_for = Stopwatch(), partial(options.spec_for, self.spec)
 
         def finish(header: coefficients.Header, spec: InputSpec, content: object) -> A:
             size = header.width, header.height
@@ -137,7 +151,7 @@ class Model:
             watch.lap("queue")
             data = encoded(cast(Any, source))
             header = self.front_end.probe(data)
-            spec = self.spec.fitted(header.width, header.height)
+            spec = spec_for(header.width, header.height)
             watch.lap("probe")
             with self._workers.reserve(coefficients.peak_memory(header, spec)) as shrink:
                 watch.lap("queue")
@@ -151,14 +165,14 @@ class Model:
             source = taken(image)
             if not isinstance(source, Image.Image):
                 return self._workers.submit(from_file, watch.stop)
-            header, pixels = coefficients.read_decoded(source, self.spec)  # copies the little that the crop needs
+            header, spec, pixels = coefficients.read_decoded(source, spec_for)  # copies the little that the crop needs
         except ImageError as error:
             return _failed(error)
         watch.lap("read")
 
         def from_pixels() -> A:
             watch.lap("queue")
-            return finish(header, self.spec.fitted(header.width, header.height), pixels)
+            return finish(header, spec, pixels)
 
         return self._workers.submit(from_pixels, watch.stop)
 
@@ -218,7 +232,12 @@ class _ReadImage:
 
     def answer[A: Answer](self, kind: type[A], **fields: Any) -> A:
         self.watch.lap("decode")
-        return kind(model=self.model.name, width=self.width, height=self.height, timings=self.watch.timings, **fields)
+        info, width, height = self.model.info, self.width, self.height
+        if issubclass(kind, RegionAnswer):
+            fields["region"] = seen_region(width, height, self.spec)
+        return kind(
+            model=info.name, revision=info.revision, width=width, height=height, timings=self.watch.timings, **fields
+        )
 
 
 def _failed(error: ImageError) -> Future[Any]:

@@ -3,6 +3,8 @@
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 
+REVISION = "A short hash of the model's bundle, which changes when another takes its place"
+
 
 class Prediction(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -37,6 +39,7 @@ class Answer(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     model: str
+    revision: str = Field(default="", description=REVISION)
     width: int = Field(description="Of the upright image, in pixels")
     height: int
     timings: SkipJsonSchema[dict[str, float]] = Field(default={}, exclude=True, repr=False)  # milliseconds by stage
@@ -45,14 +48,36 @@ class Answer(BaseModel):
         """The same answer, however long it took."""
         return isinstance(other, type(self)) and self.model_dump() == other.model_dump()
 
+    def lines(self) -> list[str]:
+        """As the command line shows it to a person."""
+        return [self.model_dump_json()]
 
-class Classification(Answer):
+
+class RegionAnswer(Answer):
+    """Of a model that sees a crop of the image."""
+
+    region: tuple[float, float, float, float] | None = Field(
+        default=None, description="What the model saw: left, top, right and bottom, in upright pixels"
+    )
+
+
+class Classification(RegionAnswer):
     predictions: list[Prediction] = Field(description="The best first")
     passes: SkipJsonSchema[int] = Field(default=1, exclude=True, repr=False)  # how many graphs the image went through
+
+    def lines(self) -> list[str]:
+        return [f"{prediction.score:6.1%}  {prediction.label}" for prediction in self.predictions]
 
 
 class Detections(Answer):
     detections: list[Detection] = Field(description="The best first; at most 100")
+
+    def lines(self) -> list[str]:
+        widest = max((len(found.label) for found in self.detections), default=0)
+        return [
+            f"{found.score:6.1%}  {found.label:{widest}}  [{', '.join(f'{edge:.0f}' for edge in found.box)}]"
+            for found in self.detections
+        ] or ["nothing found"]
 
 
 class BackendInfo(BaseModel):
@@ -70,6 +95,7 @@ class BackendInfo(BaseModel):
 
 class ModelInfo(BackendInfo):
     name: str
+    revision: str = Field(default="", description=REVISION)
     task: str
     classes: int
     masks: bool = Field(default=False, description="Whether it can give a mask for each object")

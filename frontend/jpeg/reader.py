@@ -1,13 +1,20 @@
 """Reading a JPEG: by our own reader if it is Huffman-coded gray or YCbCr, and through Pillow for pixels."""
 
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
 from ...common.errors import CorruptImage, UnsupportedImage
+from ..dct import LEVEL_SHIFT, YCBCR_TO_RGB
 from ..formats.pillow import Outline
 from ..geometry import find_crop
-from ..pixels import Pixels, read_pixels
-from ..spec import InputSpec
+from ..pixels import Pixels, read_pixels, take_pixels
+from ..spec import InputSpec, whole_picture
 from .band import Band, plan_band
 from .markers import Segments
 from .progressive import read_progressive
+from .resampler import resample_band
 from .sequential import read_sequential
 from .threads import MAX_PARTS
 from .truncation import END_MARKER, check_by_decoding
@@ -31,6 +38,17 @@ def read_band(data: memoryview, segments: Segments, spec: InputSpec, threads: in
     else:
         read_sequential(frame, body, band, parts)
     return band
+
+
+def decode_box(data: memoryview, segments: Segments, spec: InputSpec, threads: int) -> Pixels:
+    """The 8-bit pixels of the spec's box, from its own blocks alone. libjpeg would decode the whole picture."""
+    assert spec.box
+    left, top, right, bottom = spec.box
+    full_size = replace(whole_picture(bottom - top, right - left), box=spec.box)
+    ycbcr = resample_band(read_band(data, segments, full_size, threads), full_size)
+    rgb = ycbcr @ YCBCR_TO_RGB.T.astype(np.float32) + LEVEL_SHIFT  # row by row, so BLAS wakes no threads
+    picture, unboxed = Image.fromarray(rgb.round().clip(0, 255).astype(np.uint8)), replace(spec, box=None)
+    return take_pixels(picture, find_crop(picture.height, picture.width, 1, unboxed), unboxed)
 
 
 def read_through_pillow(data: memoryview, segments: Segments, stored: Outline, spec: InputSpec) -> Pixels:

@@ -7,7 +7,8 @@ from pydantic import Field, InstanceOf
 
 from ..bundle.manifest import Activation
 from ..results import Answer, Classification, Prediction
-from .task import ReadImage, Task, TaskOptions, TensorOutputs
+from .region import RegionOptions
+from .task import ReadImage, Task, TensorOutputs
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -28,7 +29,7 @@ def best_classes(scores: np.ndarray, count: int) -> list[int]:
     return best[np.lexsort((best, -scores[best]))].tolist()
 
 
-class ClassifyOptions(TaskOptions):
+class ClassifyOptions(RegionOptions):
     top_k: int = Field(default=5, ge=1, description="How many classes to name")
 
 

@@ -16,7 +16,6 @@ from ...common.errors import WrongTask
 from ...frontend.spec import InputSpec
 from ..backend import Arrays
 from ..results import Detection, Detections, ModelInfo
-from . import rle
 from .task import DeclaredTensors, ReadImage, Task, TaskOptions, TensorOutputs
 
 MAX_DETECTIONS = 100
@@ -42,6 +41,8 @@ def decode(
     masks: bool,
 ) -> list[Detection]:
     """Only the detections that are kept get a mask."""
+    from . import rle  # here, since the command line reads the table of tasks before it prints its help
+
     classes: list[int] = outputs["scores"].argmax(1).tolist()
     scores = outputs["scores"].max(1).astype(float)
     boxes = (outputs["boxes"].astype(float).clip(0, 1) * (width, height, width, height)).round(2)
@@ -78,6 +79,13 @@ def _detect(image: ReadImage, options: DetectOptions) -> Detections:
     outputs = image.infer(bucket, inputs)
     found = decode(outputs, manifest.labels, manifest.indices, image.width, image.height, threshold, masks)
     return image.answer(Detections, detections=found)
+
+
+def _warm_up(model: ModelInfo) -> None:
+    from . import rle
+
+    if model.masks:
+        rle.warm_up()
 
 
 def _declare(model: ModelInfo) -> DeclaredTensors:
@@ -124,5 +132,5 @@ DETECT = Task(
     run=_detect,
     tensors=TensorOutputs(declare=_declare, run=_detect, stack=_stack),
     cost=8,
-    warm_up=lambda model: rle.warm_up() if model.masks else None,
+    warm_up=_warm_up,
 )

@@ -21,12 +21,13 @@ DeclaredTensors = dict[str, tuple[str, list[int]]]  # each one's type and shape,
 class TaskOptions(BaseModel):
     """What a caller may choose for a task. The fields are the query parameters of its routes."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     @classmethod
     def of(cls, **given: Any) -> Self:
+        """None stands for an option's default."""
         try:
-            return cls(**given)
+            return cls(**{name: value for name, value in given.items() if value is not None})
         except ValidationError as error:
             first = error.errors()[0]
             cause = first["msg"].removeprefix("Value error, ").lower()
@@ -34,6 +35,10 @@ class TaskOptions(BaseModel):
 
     def check(self, model: ModelInfo) -> None:
         """Refuse what this model cannot give, before any image is read."""
+
+    def spec_for(self, spec: InputSpec, width: int, height: int) -> InputSpec:
+        """How an upright image of this size is read for a model with this spec."""
+        return spec.fitted(width, height)
 
 
 class Stopwatch:

@@ -8,12 +8,10 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from ...frontend.dct import LEVEL_SHIFT, RGB_TO_YCBCR, block_matrix
+from ...frontend.dct import LEVEL_SHIFT, YCBCR_TO_RGB, block_matrix
 from ...frontend.spec import Channel, InputSpec, Scale
 from ..results import Answer
 from .task import ReadImage, TaskOptions
-
-_YCBCR_TO_RGB = np.linalg.inv(RGB_TO_YCBCR)
 
 
 class Kept(BaseModel):
@@ -59,6 +57,6 @@ def _inverse(scales: tuple[Scale, ...]) -> np.ndarray:
     It is solved in YCbCr: the smallest RGB answer would put colour where only luma was kept.
     """
     side = max(scale.samples for scale in scales)
-    forward = np.concatenate([block_matrix(scale, side) for scale in scales]) @ _YCBCR_TO_RGB
+    forward = np.concatenate([block_matrix(scale, side) for scale in scales]) @ YCBCR_TO_RGB
     inverse = np.linalg.pinv(forward.reshape(len(forward), -1), 1e-6).T.reshape(forward.shape)
-    return (inverse @ _YCBCR_TO_RGB.T).astype(np.float32)
+    return (inverse @ YCBCR_TO_RGB.T).astype(np.float32)
