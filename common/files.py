@@ -1,21 +1,96 @@
 """The cache folder, checksums, format versions, and files and folders that appear whole or not at all."""
 
 import contextlib
+import errno
+import functools
 import hashlib
+import logging
 import os
 import secrets
 import shutil
-from collections.abc import Buffer, Iterator
+import stat
+import tempfile
+from collections.abc import Buffer, Callable, Iterator
 from pathlib import Path
 
 import platformdirs
 
 from .errors import DCFormerError, ExportFailed, FolderInUse
 
+log = logging.getLogger(__name__)
+_STORAGE_FAULTS = [
+    os.strerror(getattr(errno, name))
+    for name in ("EROFS", "EACCES", "EPERM", "ENOSPC", "EDQUOT", "EFBIG", "ENOTDIR", "EISDIR", "EEXIST", "ENOENT")
+]
+
+
+class CacheUnwritable(DCFormerError):
+    code = "cache_unwritable"
+
 
 def cache_folder() -> Path:
     """Where models and compiled kernels are kept between runs."""
-    return Path(os.environ.get("DCFORMER_CACHE") or platformdirs.user_cache_dir("dcformer")).expanduser()
+    try:
+        return Path(os.environ.get("DCFORMER_CACHE") or platformdirs.user_cache_dir("dcformer")).expanduser()
+    except RuntimeError:  # this user has no home: nothing can be made here, so the temporary cache takes over
+        return Path(os.devnull, "no-home")
+
+
+def find_in_cache(name: Path) -> Iterator[Path]:
+    """Each copy of a file or folder: in the cache, in the one that an image comes with, and in the temporary one."""
+
+    def caches() -> Iterator[Path]:
+        yield cache_folder()
+        if built_in := os.environ.get("DCFORMER_READONLY_CACHE"):
+            yield Path(built_in)
+        with contextlib.suppress(OSError):
+            yield _temporary_cache(create=False)
+
+    return (cache / name for cache in caches() if os.access(cache / name, os.R_OK))
+
+
+def write_in_cache[T](write: Callable[[Path], T], usual: Path | None = None) -> T:
+    """Call `write` with the cache, or with `usual`. If that is read-only or full, call it with the temporary cache."""
+    usual = usual or cache_folder()
+    try:
+        return write(usual)
+    except Exception as error:
+        if not (cause := _storage_fault(error)):
+            raise
+    try:
+        temporary = _temporary_cache(create=True)
+        warn_once(f"cannot write to {usual} ({cause}), so {temporary} takes its place")
+        return write(temporary)
+    except Exception as error:
+        if not _storage_fault(error):
+            raise
+        raise CacheUnwritable(
+            f"cannot write to {usual} ({cause}) or to a temporary folder; fix that, or set DCFORMER_CACHE or TMPDIR"
+        ) from error
+
+
+def _temporary_cache(*, create: bool) -> Path:
+    """Kernels are code, and anyone can make a folder of this name, so it has to be this user's alone."""
+    user = os.getuid() if os.name == "posix" else None  # Windows gives each user a temporary folder
+    name = hashlib.sha256(repr((user, cache_folder().absolute())).encode()).hexdigest()[:12]
+    folder = Path(tempfile.gettempdir(), f"dcformer-cache-{name}")
+    if create:
+        folder.mkdir(0o700, exist_ok=True)
+    found = folder.lstat()
+    if user is not None and (found.st_uid != user or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o022):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), folder)
+    return folder
+
+
+def _storage_fault(error: Exception) -> str | None:
+    """By its words, since a child process and the libraries written in Rust give no errno."""
+    words = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else str(error)
+    return next((fault for fault in _STORAGE_FAULTS if fault in words), None)
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def checksum(path: Path) -> str:
