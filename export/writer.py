@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..common.files import checksum
 from ..runtime.backends.cuda.tensorrt.libraries import LIBRARIES
-from ..runtime.bundle.folder import MANIFEST
+from ..runtime.bundle.folder import Bundle, checksums_in
 from ..runtime.bundle.graphs import to_float16
 from ..runtime.bundle.manifest import Graph, Manifest
-from ..runtime.bundle.parity import KnownAnswer
-from .answers import write_answers
+from ..runtime.bundle.parity import KnownAnswer, write_answers
 from .parity import check_onnx
 from .tensorrt import add_engines
 
@@ -56,9 +54,8 @@ class BundleFolder:
     def finish(self, **fields: Any) -> None:
         """Write the manifest, with these of its fields, and the engines that the targets ask for."""
         write_answers(self.path, self.answers)
-        checksums = {path.name: checksum(path) for path in sorted(self.path.iterdir())}
-        manifest = Manifest(graphs=self.graphs, parity=self.parity, checksums=checksums, **fields)
+        manifest = Manifest(graphs=self.graphs, parity=self.parity, checksums=checksums_in(self.path), **fields)
         for library in LIBRARIES.values():
             if library.name in self.targets:
                 manifest = add_engines(self.path, manifest, library)
-        (self.path / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+        Bundle(self.path, manifest).write_manifest()

@@ -18,7 +18,7 @@ def load(
     last: Collection[str] = (),
 ) -> Model:
     check_backend(backend)
-    bundle = resolve(model)
-    device = Batcher(open_backend(bundle, backend, precision, last))
+    opened = open_backend(resolve(model), backend, precision, last)
+    device = Batcher(opened)
     warm_up()
-    return Model(bundle, device)
+    return Model(opened.bundle, device)

@@ -145,7 +145,7 @@ def judge(
     for way, name in WAYS.items():
         if way in verdicts:
             log.info("%s: %s; %s", name, "kept" if way in passed else "dropped", verdicts[way])
-        elif gate.get(way) == "unchecked" and (way == BFLOAT16 or described(full.model)):
+        elif gate.get(way) == "unchecked" and (way == BFLOAT16 or described(full.model.architecture)):
             log.info("%s: unchecked; it does not run here, so a machine where it does will check it at load", name)
     for draft in drafts:
         # Where our kernels serve the model, no machine needs the INT8 files by default, so the first pass counts more.

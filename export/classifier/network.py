@@ -1,64 +1,66 @@
-"""The bare tensors of a bundle, as `runtime/network/classifiers.py` reads them."""
+"""A classifier's bare tensors, as `runtime/network/classifiers.py` reads them. It needs no torch."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
-from torch import Tensor
 
-from ...models.architecture import VitShape
-from ...models.backbones.swin import PatchMerging, SwinBlock, WindowAttention
-from ...models.classifier import Classifier
-from ...models.fronts import affine_front
+from ...models.affine import affine_front
+from ...models.architecture import Architecture, SwinShape, VitShape
+from ...models.backbones.layouts import relative_offsets, stage_orders, window_regions
+from ...models.weights.arrays import NamedArrays, Weights
+from ...runtime.bundle.folder import NETWORK, write_tensors
 from ...runtime.bundle.manifest import Network
 
-FILE = "network.safetensors"
 
-
-def described(model: Classifier) -> Network | None:
+def described(architecture: Architecture) -> Network | None:
     """If it is a Swin or a ViT, and its tokens are a linear map of whole blocks of coefficients."""
-    architecture, shape = model.architecture, model.architecture.shape
+    shape = architecture.shape
     if shape.kind == "swin" and architecture.front is None:
-        return Network(architecture="swin", file=FILE)
+        return Network(architecture="swin", file=NETWORK)
     if isinstance(shape, VitShape) and affine_front(architecture) and architecture.patch % architecture.side == 0:
         (heads,) = shape.heads
         return Network(
-            architecture="vit", file=FILE, heads=heads, epsilon=shape.epsilon, nonlinearity=shape.nonlinearity
+            architecture="vit", file=NETWORK, heads=heads, epsilon=shape.epsilon, nonlinearity=shape.nonlinearity
         )
     return None
 
 
-def _swin_tensors(model: Classifier) -> dict[str, Tensor]:
-    tensors = {name: tensor for name, tensor in model.state_dict().items() if not name.endswith("bias_table")}
-    for name, module in model.named_modules():
-        if isinstance(module, SwinBlock | PatchMerging):
-            tensors[f"{name}.order"] = module.order.int()
-        if isinstance(module, WindowAttention):
-            tensors[f"{name}.position_bias"] = module.position_bias()
-            tensors[f"{name}.regions"] = module.regions.int()
+def _swin_tensors(weights: Weights, shape: SwinShape) -> NamedArrays:
+    tensors = dict(weights.arrays)
+    for level, stage in enumerate(stage_orders(shape, *weights.architecture.tokens)):
+        grid, name = stage.grid, f"backbone.layers.{level}"
+        offsets = relative_offsets(grid.window, grid.largest)
+        if stage.merge is not None:
+            tensors[f"{name}.downsample.order"] = stage.merge.astype(np.int32)
+        for number, order in enumerate(stage.blocks):
+            block = f"{name}.blocks.{number}"
+            table = tensors.pop(f"{block}.attn.relative_position_bias_table")[offsets]
+            regions = window_regions(grid.rows, grid.columns, grid.window, grid.shift(number))
+            tensors[f"{block}.order"] = order.astype(np.int32)
+            tensors[f"{block}.attn.regions"] = regions.astype(np.int32)
+            tensors[f"{block}.attn.position_bias"] = table.transpose(2, 0, 1)
     return tensors
 
 
-def _vit_tensors(model: Classifier) -> dict[str, Tensor]:
-    block = model.planes, model.architecture.side, model.architecture.side
-    front = {f"front.{name}": tensor.unflatten(-1, block) for name, tensor in model.front.named_buffers()}
-    return model.state_dict() | front
+def _tensors(weights: Weights) -> NamedArrays:
+    architecture = weights.architecture
+    if isinstance(architecture.shape, SwinShape):
+        return _swin_tensors(weights, architecture.shape)
+    front, side = affine_front(architecture), architecture.side
+    assert front
+    matrix, offset = (each.reshape(*each.shape[:-1], -1, side, side).astype(np.float32) for each in front)
+    return weights.arrays | {"front.matrix": matrix, "front.offset": offset}
 
 
-def write_network(models: Mapping[str, Classifier], folder: Path) -> Network | None:
+def write_network(graphs: Mapping[str, Weights], folder: Path) -> Network | None:
     """Store each tensor once. One that differs from the last graph's is stored as `graph/name`."""
-    *others, last = models
-    if (network := described(models[last])) is None:
+    *others, last = graphs
+    if (network := described(graphs[last].architecture)) is None:
         return None
-
-    def arrays(graph: str) -> dict[str, np.ndarray]:
-        found = (_swin_tensors if network.architecture == "swin" else _vit_tensors)(models[graph])
-        return {name: tensor.detach().contiguous().numpy() for name, tensor in found.items()}
-
-    tensors = arrays(last)
+    tensors = _tensors(graphs[last])
     for graph in others:
-        own = arrays(graph).items()
+        own = _tensors(graphs[graph]).items()
         tensors |= {f"{graph}/{name}": array for name, array in own if not np.array_equal(array, tensors[name])}
-    (folder / network.file).write_bytes(safetensors.numpy.save(tensors))
+    write_tensors(folder / network.file, tensors)
     return network

@@ -10,6 +10,7 @@ import onnx
 
 from ...models.classifier import Classifier
 from ...models.transform import BlockTransform
+from ...models.weights.arrays import Weights
 from ...runtime.bundle.manifest import GATED, Activation, Graph, Outcome, Pass
 from ...runtime.bundle.parity import KnownAnswer
 from ..answers import Sample
@@ -79,7 +80,7 @@ def write_bundle(
         weights=weights,
         passes=tuple(Pass(graph=step.graph, confidence=step.confidence) for step in steps),
         activation=activation,
-        network=write_network({step.graph: step.model for step in steps}, folder),
+        network=write_network({step.graph: Weights.of(step.model) for step in steps}, folder),
         labels=tuple(labels),
         gate=gate or dict.fromkeys(GATED, "passed"),
     )

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ...frontend.spec import InputSpec
 from ...models.dcformer import BlockTransform
-from ...runtime.bundle.manifest import Graph
+from ...runtime.bundle.manifest import Graph, bucket_name
 from ...runtime.bundle.parity import KnownAnswer
 from ..onnx import behind, port, trace
 from ..parity import SAMPLES
@@ -74,7 +74,7 @@ def keep_buckets(
 
     `checks` come from `examples`, on a grid that every bucket holds.
     """
-    source, names = versions["float32"], tuple(f"{rows}x{columns}" for rows, columns in buckets)
+    source, names = versions["float32"], tuple(bucket_name(*grid) for grid in buckets)
 
     def described(model: onnx.ModelProto, spec: InputSpec, side: int, files: dict[str, str]) -> Graph:
         size = [blocks * side for blocks in spec.shape[:2]]

@@ -1,4 +1,4 @@
-"""How DETR's maps are held in bytes, from the ranges that each channel takes on some images."""
+"""Measures the range that each channel of DETR's maps takes on some images."""
 
 from collections.abc import Iterable
 
@@ -9,11 +9,6 @@ from torch import Tensor, nn
 from ...models.detr.model import Detr
 from ...models.detr.resnet import Bottleneck
 from ..int8 import Ranges
-
-# How far a channel's step follows its own range, and not its map's. At 1 the next layer's weights lose more than the
-# map gains, and a channel that was quiet on these images clips; at 0 the error in the features is half as large again.
-FOLLOWING = 0.7
-QUIETEST = 1e-3  # of the map's widest range
 
 
 def _maps(model: Detr) -> dict[str, nn.Module]:
@@ -44,16 +39,3 @@ def measure_maps(model: Detr, images: Iterable[np.ndarray]) -> Ranges:
         hook.remove()
     stacked = {name: torch.stack(each, 1).numpy() for name, each in seen.items()}
     return {name: np.stack([low.min(0), high.max(0), mean.mean(0)]) for name, (low, high, mean) in stacked.items()}
-
-
-def levels(model: Detr, ranges: Ranges) -> dict[str, np.ndarray]:
-    """A shortcut's output is only added, so each of its channels takes its own range."""
-    tensors = {}
-    for name in _maps(model):
-        low, high, mean = ranges[name]
-        low = np.minimum(low, 0)
-        reach = np.maximum(high, 0) - low
-        following = 1 if name.endswith("shortcut") else FOLLOWING
-        step = np.maximum(reach / reach.max(), QUIETEST) ** following * reach.max() / 255
-        tensors[f"{name}.levels"] = np.stack([step, -low / step, mean]).astype(np.float32)
-    return tensors

@@ -1,42 +1,58 @@
-"""The published DETR's tensors to ours, with no training."""
+"""The published DETR's arrays to ours, in NumPy and with no training."""
 
 from collections.abc import Mapping, Sequence
 
-import torch
-from torch import Tensor
-from torch.nn import functional
+import numpy as np
 
+from ...frontend.dct import LEVEL_SHIFT, block_matrix
 from ...frontend.spec import InputSpec
-from ..weights.convert import fold_stem
-from .model import Detr
+from ..weights.arrays import NamedArrays, fold_stem
 from .preset import DetrShape
 
 _RESNET = "model.backbone.conv_encoder.model"
 _BATCH_NORM_EPSILON = 1e-5
+_TEMPERATURE = 10_000
 
 
-def _folded(rgb: Mapping[str, Tensor], convolution: str, norm: str) -> tuple[Tensor, Tensor]:
+def mean_block(spec: InputSpec) -> np.ndarray:
+    """The coefficients of the mean colour, which is what the weights know the image's edge as."""
+    (scale,) = spec.scales
+    level = 255 * np.array(spec.mean) - LEVEL_SHIFT
+    return (block_matrix(scale, scale.samples) * level).sum((1, 2, 3)).astype(np.float32)
+
+
+def position_waves(width: int) -> NamedArrays:
+    """The rates and phases of the sines that tell a token's place."""
+    channel = np.arange(width // 2)
+    waves = {"rates": 2 * np.pi / _TEMPERATURE ** (4 * (channel // 2) / width), "phases": channel % 2 * np.pi / 2}
+    return {name: array.astype(np.float32) for name, array in waves.items()}
+
+
+def _folded(rgb: Mapping[str, np.ndarray], convolution: str, norm: str) -> tuple[np.ndarray, np.ndarray]:
     gain, bias, mean, variance = (rgb[f"{norm}.{part}"] for part in ("weight", "bias", "running_mean", "running_var"))
-    gain = gain * (variance + _BATCH_NORM_EPSILON).rsqrt()
+    gain = gain * (variance + _BATCH_NORM_EPSILON) ** -0.5
     return rgb[f"{convolution}.weight"] * gain[:, None, None, None], bias - mean * gain
 
 
-def pixel_stem(rgb: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+def pixel_stem(rgb: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The weights and biases of the 7×7 convolution over normalised RGB."""
     return _folded(rgb, f"{_RESNET}.conv1", f"{_RESNET}.bn1")
 
 
-def _over_blocks(weight: Tensor, spec: InputSpec) -> Tensor:
+def _over_blocks(weight: np.ndarray, spec: InputSpec) -> np.ndarray:
     """With a row and a column of zeros, 7×7 pixels are 4×4 blocks, and each of those folds like a patch embedding."""
-    patches = functional.pad(weight, (1, 0, 1, 0)).reshape(-1, 3, 4, 2, 4, 2).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
-    folded, _ = fold_stem(patches, torch.zeros(len(patches)), spec)
-    return folded.unflatten(0, (-1, 4, 4)).permute(0, 3, 1, 2)
+    padded = np.pad(weight, ((0, 0), (0, 0), (1, 0), (1, 0)))
+    patches = padded.reshape(-1, 3, 4, 2, 4, 2).transpose(0, 2, 4, 1, 3, 5).reshape(-1, 3, 2, 2)
+    folded, _ = fold_stem(patches, np.zeros(1), spec)
+    return folded.reshape(len(weight), 4, 4, -1).transpose(0, 3, 1, 2)
 
 
-def from_transformers(rgb: Mapping[str, Tensor], spec: InputSpec, shape: DetrShape, kept: Sequence[int]) -> Detr:
+def from_transformers(
+    rgb: Mapping[str, np.ndarray], spec: InputSpec, shape: DetrShape, kept: Sequence[int]
+) -> NamedArrays:
     """`kept` names the classes that were trained. The others, unused COCO ids, take under 1e-6 of any score."""
 
-    def layer(name: str) -> tuple[Tensor, Tensor]:
+    def layer(name: str) -> tuple[np.ndarray, np.ndarray]:
         return rgb[f"{name}.weight"], rgb[f"{name}.bias"]
 
     weight, bias = pixel_stem(rgb)
@@ -58,9 +74,8 @@ def from_transformers(rgb: Mapping[str, Tensor], spec: InputSpec, shape: DetrSha
     layers |= {"norm": layer("model.decoder.layernorm"), "classes": (weight[[*kept, -1]], bias[[*kept, -1]])}
     layers |= {f"box.{n}": layer(f"bbox_predictor.layers.{n}") for n in range(3)}
 
-    model = Detr(spec, shape, len(kept))
-    state = dict(model.named_buffers()) | {"queries": rgb["model.query_position_embeddings.weight"]}
+    arrays = {"mean": mean_block(spec), "queries": rgb["model.query_position_embeddings.weight"]}
+    arrays |= {f"positions.{name}": array for name, array in position_waves(shape.hidden).items()}
     for name, (weight, bias) in layers.items():
-        state |= {f"{name}.weight": weight, f"{name}.bias": bias}
-    model.load_state_dict(state)
-    return model.eval().requires_grad_(False)
+        arrays |= {f"{name}.weight": weight, f"{name}.bias": bias}
+    return arrays

@@ -1,12 +1,11 @@
-"""DETR from coefficients to scores and boxes, as `runtime/detector.py` takes them."""
+"""DETR from coefficients to scores and boxes, as `runtime/tasks/detect.py` takes them."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...frontend.dct import LEVEL_SHIFT, block_matrix
 from ...frontend.spec import InputSpec
+from .convert import mean_block
 from .preset import DetrShape
 from .resnet import ResNet, inside
 from .transformer import HIDDEN_KEY, DecoderLayer, EncoderLayer, Positions
@@ -19,9 +18,7 @@ class Detr(nn.Module):
         super().__init__()
         (scale,) = spec.scales
         self.spec = spec
-        level = 255 * np.array(spec.mean) - LEVEL_SHIFT
-        mean = (block_matrix(scale, scale.samples) * level).sum((1, 2, 3))
-        self.register_buffer("mean", torch.from_numpy(mean).float())  # the weights know the edge as the mean colour
+        self.register_buffer("mean", torch.from_numpy(mean_block(spec)))
         self.stem = nn.Conv2d(len(scale.selection), shape.width, 4)
         self.backbone = ResNet(shape)
         self.projection = nn.Conv2d(self.backbone.features, shape.hidden, 1)

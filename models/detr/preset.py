@@ -49,7 +49,11 @@ DETR_R50 = DetrPreset(
     ),
     ((400, 400), (400, 544), (544, 400), (400, 672), (672, 400)),  # square, 4:3 and wider, each way up
     DetrShape(width=64, depths=(3, 4, 6, 3), hidden=256, feed_forward=2048, layers=6, queries=100),
-    Pretrained("facebook/detr-resnet-50", "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81"),
+    Pretrained(
+        "facebook/detr-resnet-50",
+        "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81",
+        "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+    ),
     "detr-r50.safetensors",
     Cost(41.6, 81.8),
 )

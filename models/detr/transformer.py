@@ -1,12 +1,11 @@
 """DETR's transformer. Each norm follows its residual sum, and positions join the queries and keys of every layer."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
+from .convert import position_waves
+
 HEAD = 32  # channels
-TEMPERATURE = 10_000
 HIDDEN_KEY = -1e9
 
 
@@ -16,9 +15,8 @@ class Positions(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        channel = torch.arange(width // 2)
-        self.register_buffer("rates", 2 * math.pi / TEMPERATURE ** (4 * (channel // 2) / width))
-        self.register_buffer("phases", channel % 2 * math.pi / 2)
+        for name, array in position_waves(width).items():
+            self.register_buffer(name, torch.from_numpy(array))
 
     def forward(self, mask: Tensor) -> Tensor:
         """[batch, tokens, width]: sines and cosines of each token's share of its image's height, then of its width."""

@@ -7,7 +7,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
+from ...common.child import BuildFailed
 from ...common.errors import BackendUnavailable, BadBundle, BadOption
+from ...common.extras import naming_the_extra
 from ..backend import Backend
 from ..bundle.folder import Bundle
 from ..bundle.parity import MAX_LOGIT_ERROR, known_logit_error
@@ -25,6 +27,7 @@ class Candidate:
     factory: str
     kind: str  # "cpu" or "gpu"
     packages: tuple[str, ...]  # the distributions that can do the computing
+    reads_onnx: bool = True
 
     def load(self) -> Callable[..., Backend]:
         return getattr(importlib.import_module(f".{self.module}", __package__), self.factory)
@@ -35,9 +38,9 @@ BACKENDS = {  # in the order that `auto` tries them; docs/gpu.md says why
     "tensorrt-rtx": Candidate(
         "cuda.tensorrt.backend", "TensorRtRtxBackend", "gpu", tuple(TENSORRT_RTX.builds.values())
     ),
-    "torch": Candidate("cuda.triton.backend", "TorchBackend", "gpu", ("triton",)),
+    "torch": Candidate("cuda.triton.backend", "TorchBackend", "gpu", ("triton",), reads_onnx=False),
     "onnxruntime-cuda": Candidate("cuda.onnxruntime", "OnnxRuntimeCudaBackend", "gpu", ("onnxruntime-gpu",)),
-    "numba": Candidate("numba.backend", "NumbaBackend", "cpu", ("numba",)),
+    "numba": Candidate("numba.backend", "NumbaBackend", "cpu", ("numba",), reads_onnx=False),
     "openvino": Candidate("openvino", "OpenVinoBackend", "cpu", ("openvino",)),
     "onnxruntime": Candidate("onnxruntime", "OnnxRuntimeBackend", "cpu", ("onnxruntime",)),
 }
@@ -65,11 +68,14 @@ def open_backend(
 def unbuilt_backends(bundle: Bundle, name: str, precision: str | None) -> tuple[str, ...]:
     """Those of a group that would first spend minutes on building engines."""
     precision, unbuilt = precision or "float16", []
-    if name in ("auto", "gpu") and bundle.has(SOURCES.get(precision, "")):
+    if name in ("auto", "gpu") and precision in SOURCES:
         for library in LIBRARIES.values():
             with contextlib.suppress(BackendUnavailable):
                 library.for_gpus(gpus := find_gpus())
-                unbuilt += [library.name] * needs_build(bundle, library, gpus, precision)
+                if bundle.needs_export:
+                    unbuilt.append(library.name)
+                elif (exported := bundle.with_graphs()).has(SOURCES[precision]):
+                    unbuilt += [library.name] * needs_build(exported, library, gpus, precision)
     return tuple(unbuilt)
 
 
@@ -104,13 +110,16 @@ def try_backends(
     for key, candidate in sorted(BACKENDS.items(), key=lambda item: item[0] in last):
         if name in ("auto", key, candidate.kind):
             try:
-                return _open(candidate, bundle, precision), refusals
+                with naming_the_extra("it", "gpu" if candidate.kind == "gpu" else ""):
+                    return _open(key, bundle, precision), refusals
             except BadBundle:
                 raise
             except Exception as error:  # compilers, drivers and libraries each fail in a way of their own
                 refusals[key] = str(error).strip().partition("\n")[0] or type(error).__name__
                 if name in GROUPS and not isinstance(error, BackendUnavailable | ImportError):
                     log.warning("%s broke while it loaded: %s", key, refusals[key])
+                if isinstance(error, BuildFailed):  # the next backend need not wait for the same failure
+                    bundle = replace(bundle, lazy_graphs=None)
                 log.debug("%s did not load", key, exc_info=True)
     return None, refusals
 
@@ -122,10 +131,15 @@ def by_reason(refusals: dict[str, str]) -> list[str]:
     ]
 
 
-def _open(candidate: Candidate, bundle: Bundle, precision: str | None) -> Backend:
+def _open(name: str, bundle: Bundle, precision: str | None) -> Backend:
+    candidate = BACKENDS[name]
     if candidate.kind == "gpu":
         find_gpus()  # before the import, which takes seconds
     factory = candidate.load()
+    if name in LIBRARIES:
+        LIBRARIES[name].for_gpus(find_gpus())  # before the export, which takes a minute
+    if candidate.reads_onnx:
+        bundle = bundle.with_graphs()
     if bundle.manifest.trunks:
         from .two_stage import TwoStageBackend
 
@@ -140,7 +154,7 @@ def _open(candidate: Candidate, bundle: Bundle, precision: str | None) -> Backen
     if failed:  # it may have another precision
         backend.close()
         manifest = bundle.manifest.model_copy(update={"gate": bundle.manifest.gate | {backend.gate_key: "failed"}})
-        return _open(candidate, replace(bundle, manifest=manifest), precision)
+        return _open(name, replace(bundle, manifest=manifest), precision)
     return backend
 
 

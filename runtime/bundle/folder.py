@@ -1,9 +1,12 @@
-"""A bundle's folder, opened for reading."""
+"""A bundle's folder, and the files in it."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+import safetensors.numpy
 from pydantic import ValidationError
 
 from ...common.errors import BackendUnavailable, BadBundle
@@ -11,6 +14,7 @@ from ...common.files import check_format, checksum
 from .manifest import FORMAT_VERSION, Manifest
 
 MANIFEST = "manifest.json"
+NETWORK = "network.safetensors"
 TRAINING_IMAGES = "training-images.json"  # a run writes it, export copies it, and `eval` reads it
 
 
@@ -20,10 +24,28 @@ def _damaged(folder: Path, cause: str) -> BadBundle:
     )
 
 
+def write_tensors(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
+    """Through Python's own file, so that a full disk is an `OSError` and the umask holds."""
+    path.write_bytes(safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in tensors.items()}))
+
+
+def checksums_in(folder: Path, pattern: str = "*") -> dict[str, str]:
+    return {path.name: checksum(path) for path in sorted(folder.glob(pattern))}
+
+
+@dataclass(frozen=True)
+class LazyGraphs:
+    """Where a bare bundle's model is kept with its ONNX graphs, and what exports it there."""
+
+    folder: Path
+    export: Callable[[], None]
+
+
 @dataclass(frozen=True)
 class Bundle:
     folder: Path
     manifest: Manifest
+    lazy_graphs: LazyGraphs | None = field(default=None, compare=False)
 
     @classmethod
     def open(cls, folder: Path) -> "Bundle":
@@ -40,6 +62,24 @@ class Bundle:
         except ValidationError as error:
             first = error.errors()[0]
             raise _damaged(folder, f"{'.'.join(map(str, (MANIFEST, *first['loc'])))}: {first['msg']}") from error
+
+    def write_manifest(self) -> None:
+        (self.folder / MANIFEST).write_text(self.manifest.model_dump_json(indent=1), encoding="utf-8")
+
+    @property
+    def needs_export(self) -> bool:
+        """Whether `with_graphs` would first have to export them."""
+        return self.lazy_graphs is not None and not self.lazy_graphs.folder.exists()
+
+    def with_graphs(self) -> "Bundle":
+        """The same model as a bundle that holds ONNX graphs."""
+        if not self.manifest.is_bare:
+            return self
+        if self.lazy_graphs is None:
+            raise BackendUnavailable(f"{self.name} holds no ONNX graphs; `dcformer export` writes a bundle that does")
+        if self.needs_export:
+            self.lazy_graphs.export()
+        return Bundle.open(self.lazy_graphs.folder)
 
     @property
     def name(self) -> str:
@@ -63,7 +103,8 @@ class Bundle:
         return all(precision in graph.files for graph in self.manifest.served_graphs.values())
 
     def onnx(self, graph: str, precision: str) -> Path:
-        files = self.manifest.graphs[graph].files
+        bundle = self.with_graphs()
+        files = bundle.manifest.graphs[graph].files
         if precision not in files:
             raise BackendUnavailable(f"{self.name} holds {graph} in {', '.join(files)}, not in {precision}")
-        return self.file(files[precision])
+        return bundle.file(files[precision])

@@ -20,6 +20,10 @@ def outcomes(known: dict[str, Outcome]) -> dict[str, Outcome]:
     return {way: (implied | known).get(way, "unchecked") for way in GATED}
 
 
+def bucket_name(rows: int, columns: int) -> str:
+    return f"{rows}x{columns}"
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -34,7 +38,7 @@ class Graph(Record):
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...] = Field(min_length=1)
     spec: InputSpec
-    files: dict[str, FileName]  # the ONNX file for each precision; "float32" is always there
+    files: dict[str, FileName] = {}  # the ONNX file for each precision: "float32" at least, or none in a bare bundle
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -69,7 +73,7 @@ class Manifest(Record):
     trunks: tuple[str, ...] = ()  # if any, a graph for each bucket, whose outputs its file takes for `coefficients`
     network: Network | None = None
     gate: dict[str, Outcome] = {}  # a classifier's, for each of `GATED`; an unchecked one is settled when it loads
-    parity: dict[FileName, float]  # each graph file's relative error in its outputs, against its source
+    parity: dict[FileName, float] = {}  # each graph file's relative error in its outputs, against its source
     checksums: dict[FileName, str]  # SHA-256
     labels: tuple[str, ...] = Field(min_length=1)
     indices: tuple[int, ...] = ()  # the number that replies give each label, where that is not its position
@@ -78,7 +82,13 @@ class Manifest(Record):
     @property
     def format_version(self) -> int:
         """The oldest whose readers serve this bundle rightly."""
-        return 2 if self.activation != "softmax" or any(graph.spec.exact for graph in self.graphs.values()) else 1
+        is_exact = any(graph.spec.exact for graph in self.graphs.values())
+        return 2 if self.activation != "softmax" or is_exact or self.is_bare else 1
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it holds a network's tensors, and no ONNX graph."""
+        return self.network is not None and not any(graph.files for graph in self.graphs.values())
 
     @computed_field
     @property
@@ -128,7 +138,7 @@ class Manifest(Record):
             if (classes := graph.outputs[0].shape[-1]) != len(self.labels):
                 raise ValueError(f"expected {classes} labels for the graph {name!r}, got {len(self.labels)}")
         for name, graph in self.graphs.items():
-            if "float32" not in graph.files:
+            if "float32" not in graph.files and not self.is_bare:
                 raise ValueError(f"the graph {name!r} has no float32 file")
         if self.buckets:
             spec = self.graphs[served[0]].spec

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 
 from ..backend import Arrays, Backend
-from .folder import Bundle
+from .folder import Bundle, write_tensors
 from .manifest import Activation, Graph
 
 TOLERANCE = {"float32": 1e-3, "float16": 0.03, "int8": 0.3}
@@ -30,7 +31,7 @@ def logit_error(found: np.ndarray, expected: np.ndarray, activation: Activation)
 
 @dataclass(frozen=True)
 class KnownAnswer:
-    """A few made-up pictures as a graph takes them, and what torch gave for them in float32."""
+    """A few made-up pictures as a graph takes them, and what the model gives for them in float32."""
 
     inputs: Arrays
     outputs: Arrays
@@ -52,6 +53,15 @@ class KnownAnswer:
         if not error <= TOLERANCE[precision]:
             raise refusal(f"{what} differs from its source by {error:.2g}, over the {TOLERANCE[precision]} allowed")
         return error
+
+
+def write_answers(folder: Path, answers: Mapping[str, KnownAnswer]) -> None:
+    tensors = {
+        f"{graph}/{name}": array
+        for graph, example in answers.items()
+        for name, array in (*example.inputs.items(), *example.outputs.items())
+    }
+    write_tensors(folder / KNOWN_ANSWERS, tensors)
 
 
 def known_answers(bundle: Bundle) -> dict[str, KnownAnswer]:

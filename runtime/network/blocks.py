@@ -95,7 +95,10 @@ class Pool:
     head: Layer
 
 
-Block = Attention | Mlp | Merge
+@dataclass(frozen=True)
+class TransformerBlock:
+    attention: Attention
+    mlp: Mlp
 
 
 @dataclass(frozen=True)
@@ -103,5 +106,5 @@ class Transformer:
     """A classifier."""
 
     embed: Embed
-    blocks: tuple[Block, ...]  # an `Mlp` follows each `Attention`
+    blocks: tuple[TransformerBlock | Merge, ...]
     pool: Pool

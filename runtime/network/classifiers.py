@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +9,7 @@ import safetensors.numpy
 
 from ...common.errors import BackendUnavailable, BadBundle
 from ..bundle.folder import Bundle
-from .blocks import Attention, Block, Embed, Layer, Merge, Pool, Transformer, Windows
+from .blocks import Attention, Embed, Layer, Merge, Pool, Transformer, TransformerBlock, Windows
 from .from_onnx import vit_from_onnx
 from .tensors import LayerReader
 
@@ -50,14 +49,14 @@ class _Reader(LayerReader):
             self.tensor(f"{name}.attn.regions", 0 if tokens % area else tokens // area, area, dtype=np.int32),
         )
 
-    def blocks(self, name: str, width: int, windows: Windows | None) -> Iterator[Block]:
+    def block(self, name: str, width: int, windows: Windows | None) -> TransformerBlock:
         heads = len(windows.position_bias) if windows else self.network.heads
         if not heads or width % heads:
             raise self.bundle.damaged(f"{name} cannot have {heads} heads at a width of {width}")
         qkv, out = self.layer(f"{name}.attn.qkv", 3 * width, width), self.layer(f"{name}.attn.proj", width, width)
-        yield Attention(self.norm(f"{name}.norm1", width), qkv, self.scaled(out, f"{name}.ls1"), heads, windows)
+        attention = Attention(self.norm(f"{name}.norm1", width), qkv, self.scaled(out, f"{name}.ls1"), heads, windows)
         mlp = self.mlp(f"{name}.mlp", self.norm(f"{name}.norm2", width), self.network.nonlinearity)
-        yield replace(mlp, fc2=self.scaled(mlp.fc2, f"{name}.ls2"))
+        return TransformerBlock(attention, replace(mlp, fc2=self.scaled(mlp.fc2, f"{name}.ls2")))
 
     def scaled(self, layer: Layer, name: str) -> Layer:
         """With the layer scale that follows it, if there is one."""
@@ -84,7 +83,7 @@ class _Reader(LayerReader):
                 blocks.append(self.merge(f"{stage}.downsample", tokens, width))
                 tokens, width = tokens // 4, 2 * width
             for name in self.numbered(f"{stage}.blocks", "order"):
-                blocks += self.blocks(name, width, self.windows(name, tokens))
+                blocks.append(self.block(name, width, self.windows(name, tokens)))
         return Transformer(embed, tuple(blocks), self.pool(width, first_alone=False))
 
     def patch_stem(self, channels: int) -> tuple[Layer, int]:
@@ -108,5 +107,5 @@ class _Reader(LayerReader):
         norm = self.norm("backbone.norm_pre", width) if "backbone.norm_pre.weight" in self.tensors else None
         embed = Embed(grid, patch, 1, stem, offsets, norm)
         names = self.numbered("backbone.blocks", "norm1.weight")
-        blocks = (block for name in names for block in self.blocks(name, width, None))
+        blocks = (self.block(name, width, None) for name in names)
         return Transformer(embed, tuple(blocks), self.pool(width, first_alone=True))

@@ -20,7 +20,7 @@ def test_the_stem_over_blocks_is_the_seven_by_seven_over_pixels_up_to_the_edges(
     normalised = ((pixels / 255 - torch.tensor(SPEC.mean)) / torch.tensor(SPEC.std)).permute(0, 3, 1, 2)
     centred = functional.pad((coefficients - model.mean).permute(0, 3, 1, 2), (2, 1, 2, 1))
     torch.testing.assert_close(
-        functional.conv2d(centred, _over_blocks(weight, SPEC)),
+        functional.conv2d(centred, torch.from_numpy(_over_blocks(weight.numpy(), SPEC))),
         functional.conv2d(normalised, weight, stride=2, padding=3),
         atol=1e-3,
         rtol=0,

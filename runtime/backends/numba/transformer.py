@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...backend import Arrays
-from ...network.blocks import Attention, Layer, Merge, Mlp, Transformer
+from ...network.blocks import Attention, Layer, Merge, Transformer
 from .kernels.attention import Attend, scratch_bytes
 from .kernels.dispatch import RESERVED
 from .kernels.linear import ADD, SLICE, SLICE_BYTES, FloatLinear
@@ -90,18 +90,17 @@ class TransformerProgram:
         self._offsets = 0 if embed.offsets is None else layers.keep(embed.offsets)
         self._stem_norm = layers.pack_norm(embed.norm) if embed.norm else 0
         self._blocks: list[_Merge | tuple[_Attention, PackedMlp]] = []
-        places, blocks = np.arange(self._tokens, dtype=np.int32), iter(network.blocks)
-        for block in blocks:
+        places = np.arange(self._tokens, dtype=np.int32)
+        for block in network.blocks:
             if isinstance(block, Merge):
                 index, places = layers.keep(places[block.order]), np.arange(len(places) // 4, dtype=np.int32)
                 self._blocks.append(
                     _Merge(index, len(places), layers.pack_norm(block.norm), layers.pack(block.reduction))
                 )
                 continue
-            mlp = next(blocks)
-            assert isinstance(block, Attention) and isinstance(mlp, Mlp)
-            places = places[block.windows.order] if block.windows else places
-            self._blocks.append((self._pack_attention(block, places), layers.pack_mlp(mlp)))
+            if windows := block.attention.windows:
+                places = places[windows.order]
+            self._blocks.append((self._pack_attention(block.attention, places), layers.pack_mlp(block.mlp)))
         self._pooled = 1 if self._first_alone else len(places)
         self._norm, self._head = layers.pack_norm(network.pool.norm), layers.pack(network.pool.head)
 

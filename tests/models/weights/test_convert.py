@@ -7,8 +7,10 @@ from tiny import SHAPE, SPEC
 
 from dcformer.models.dcformer import BlockTransform
 from dcformer.models.presets import PRESETS
-from dcformer.models.weights.convert import fold_stem, from_timm, with_window
+from dcformer.models.weights.arrays import fold_stem, resized
+from dcformer.models.weights.convert import from_timm, with_window
 from dcformer.models.weights.pretrained import imagenet_labels, pretrained
+from dcformer.models.weights.published import imagenet_1k_labels
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 
@@ -35,7 +37,7 @@ def timm_swin(size, window):
 def test_the_folded_stem_equals_the_rgb_stem():
     rgb = torch.nn.Conv2d(3, 96, 4, stride=4)
     pixels = torch.rand(2, 64, 64, 3) * 255
-    weight, bias = fold_stem(rgb.weight, rgb.bias, SPEC)
+    weight, bias = map(torch.from_numpy, fold_stem(rgb.weight.numpy(), rgb.bias.numpy(), SPEC))
     found = BlockTransform(SPEC, side=4)(pixels) @ weight.T + bias
     torch.testing.assert_close(found, rgb(normalised(pixels, SPEC)).permute(0, 2, 3, 1), atol=1e-4, rtol=0)
 
@@ -53,6 +55,13 @@ def test_a_smaller_window_keeps_each_offsets_bias():
     large, small = (each.backbone.layers[0].blocks[0].attn.position_bias() for each in (model, smaller))
     corner = [0, 1, 2, 4, 5, 6, 8, 9, 10]
     torch.testing.assert_close(small, large[:, corner][:, :, corner])
+
+
+@pytest.mark.parametrize("side", [3, 10, 20])
+def test_a_vits_positions_are_resized_as_timm_resizes_them(side):
+    table = torch.randn(1, 1 + 14 * 14, 8)
+    found = resized("pos_embed", table.numpy(), (1, 1 + side**2, 8))
+    np.testing.assert_allclose(found, timm.layers.resample_abs_pos_embed(table, [side, side]), atol=1e-4)
 
 
 def test_the_preset_gives_the_published_models_logits():
@@ -77,3 +86,4 @@ def test_the_block_transform_is_jpegs():
 def test_labels_are_short_names():
     labels = imagenet_labels()
     assert (len(labels), labels[0], labels[292]) == (1000, "tench", "tiger")
+    assert imagenet_1k_labels() == labels

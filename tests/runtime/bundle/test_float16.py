@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+from dcformer.hub.store import resolve
 from dcformer.runtime.backends.table import open_backend
 from dcformer.runtime.bundle.folder import Bundle
 from dcformer.runtime.bundle.graphs import to_float16
@@ -30,7 +31,7 @@ def test_the_default_model_passes_the_gate_in_float16(default_bundle, held_out, 
             onnx.save(to_float16(onnx.load(super().file(name))), tmp_path / name)
             return tmp_path / name
 
-    bundle = Halved.open(default_bundle)
+    bundle = Halved.open(resolve(default_bundle).with_graphs().folder)
     with Model(bundle, Batcher(open_backend(bundle, "openvino", "float32"))) as model:
         said = np.array([answer.predictions[0].index for answer in model.classify(held_out.files, top_k=1)])
     assert (tmp_path / "draft.onnx").exists()

@@ -60,9 +60,8 @@ class Folder:
         self._device = device
 
     def fold(self, swin: Transformer) -> FusedSwin:
-        embed, layers = swin.embed, [block for block in swin.blocks if not isinstance(block, Mlp)]
-        mlps = (block for block in swin.blocks if isinstance(block, Mlp))
-        orders = [layer.order if isinstance(layer, Merge) else _windows(layer).order for layer in layers]
+        embed, layers = swin.embed, swin.blocks
+        orders = [layer.order if isinstance(layer, Merge) else _windows(layer.attention).order for layer in layers]
         first, *places = (self._put(np.argsort(order), torch.int32) for order in (*orders, np.sort(orders[-1])))
         weight, bias = self._put(embed.stem.weight), self._put(embed.stem.bias)
         assert embed.norm and embed.norm.epsilon == EPSILON
@@ -72,9 +71,9 @@ class Folder:
             shift=self._put(embed.norm.bias),
             places=first,
             layers=tuple(
-                self._block(layer, next(mlps), to)
-                if isinstance(layer, Attention)
-                else FusedMerge(self._dense(layer.reduction, layer.norm), to)
+                FusedMerge(self._dense(layer.reduction, layer.norm), to)
+                if isinstance(layer, Merge)
+                else self._block(layer.attention, layer.mlp, to)
                 for layer, to in zip(layers, places, strict=True)
             ),
             head=self._dense(swin.pool.head, swin.pool.norm),

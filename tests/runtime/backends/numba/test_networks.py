@@ -27,6 +27,7 @@ from dcformer.export.samples import dead_leaves
 from dcformer.frontend.spec import Scale, low_square
 from dcformer.models.architecture import Front, SwinShape, VitShape
 from dcformer.models.transform import BlockTransform
+from dcformer.models.weights.arrays import Weights
 from dcformer.runtime.backends.numba import isa
 from dcformer.runtime.backends.numba.backend import NumbaBackend
 from dcformer.runtime.bundle.folder import MANIFEST, Bundle
@@ -54,7 +55,7 @@ def classifier(spec, shape):
 
 def write_bare(model, folder, tiny_bundle):
     """A bundle with only what the engine reads."""
-    network, manifest = write_network({"coefficients": model}, folder), Bundle.open(tiny_bundle).manifest
+    network, manifest = write_network({"coefficients": Weights.of(model)}, folder), Bundle.open(tiny_bundle).manifest
     ports = {
         "inputs": (Tensor(name="coefficients", dtype="float32", shape=(None, *model.spec.shape)),),
         "outputs": (Tensor(name="logits", dtype="float32", shape=(None, model.classes)),),

@@ -1,0 +1,117 @@
+"""Fetches published weights from the Hugging Face hub, and reads them as arrays. It needs no torch."""
+
+import logging
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import numpy as np
+import safetensors.numpy
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled
+from huggingface_hub.utils.tqdm import tqdm
+
+from ...common.errors import DCFormerError
+from ...common.files import checksum
+from .arrays import NamedArrays
+from .sources import Pretrained
+
+log = logging.getLogger(__name__)
+WEIGHTS = "model.safetensors"
+_VIT_NAMES = {  # from transformers' to timm's
+    "vit.embeddings.patch_embeddings.projection": "patch_embed.proj",
+    "vit.embeddings.position_embeddings": "pos_embed",
+    "vit.embeddings.": "",
+    "vit.encoder.layer": "blocks",
+    "vit.layernorm": "norm",
+    "classifier": "head",
+    "layernorm_before": "norm1",
+    "layernorm_after": "norm2",
+    "attention.output.dense": "attn.proj",
+    "attention.attention": "attn",
+    "intermediate.dense": "mlp.fc1",
+    "output.dense": "mlp.fc2",
+}
+
+
+class DownloadFailed(DCFormerError):
+    code = "download_failed"
+
+
+class _Lines(tqdm):
+    """A download's progress as lines of the log, for where a bar would not show."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options | {"disable": False, "mininterval": 3, "leave": False})
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None and self.total:
+            log.info("downloading the weights: %d of %d MB", self.n / 1e6, self.total / 1e6)
+
+
+def _cause(error: BaseException) -> str:
+    """The hub's client and timm wrap what went wrong in errors of their own."""
+    chain = [error]
+    while inner := chain[-1].__cause__ or (None if chain[-1].__suppress_context__ else chain[-1].__context__):
+        chain.append(inner)
+    for each in chain:
+        if isinstance(each, HfHubHTTPError):
+            return f"the hub answers with status {each.response.status_code}"
+        if isinstance(each, OfflineModeIsEnabled):
+            return "HF_HUB_OFFLINE is set, and the weights are not in the cache"
+    root = chain[-1]
+    said = getattr(root, "strerror", None) or str(root).strip().partition("\n")[0][:200] or type(root).__name__
+    return f"the hub cannot be reached ({said})" if isinstance(error, LocalEntryNotFoundError) else said.rstrip(".")
+
+
+def download_failure(repository: str, error: Exception) -> DownloadFailed:
+    return DownloadFailed(
+        f"cannot download {repository} from huggingface.co: {_cause(error)}; "
+        "fix that and try again, or serve a bundle exported on another machine with --model DIR"
+    )
+
+
+def download(source: Pretrained) -> Path:
+    """The weights' file in the Hugging Face cache."""
+
+    def is_right(path: str) -> bool:
+        return source.sha256 is None or checksum(Path(path)) == source.sha256
+
+    cached = huggingface_hub.try_to_load_from_cache(source.repository, WEIGHTS, revision=source.revision)
+    if isinstance(cached, str) and is_right(cached):
+        return Path(cached)
+    try:
+        path = huggingface_hub.hf_hub_download(
+            source.repository,
+            WEIGHTS,
+            revision=source.revision,
+            force_download=isinstance(cached, str),
+            tqdm_class=None if sys.stderr.isatty() else _Lines,
+        )
+    except Exception as error:  # the hub's client lets its HTTP library's errors through
+        raise download_failure(source.repository, error) from error
+    if not is_right(path):
+        raise DownloadFailed(f"what the hub sent for {source.repository} does not match its checksum; try again")
+    return Path(path)
+
+
+def published_arrays(source: Pretrained) -> NamedArrays:
+    return safetensors.numpy.load_file(download(source))
+
+
+def with_timm_names(arrays: NamedArrays) -> NamedArrays:
+    """A classifier's arrays, which may be named as transformers names a ViT's."""
+    if "vit.layernorm.bias" not in arrays:
+        return arrays
+    theirs = re.compile("|".join(map(re.escape, _VIT_NAMES)))
+    ours = {theirs.sub(lambda found: _VIT_NAMES[found[0]], name): array for name, array in arrays.items()}
+    for name in [name for name in ours if ".query." in name]:
+        parts = [ours.pop(name.replace("query", part)) for part in ("query", "key", "value")]
+        ours[name.replace("query", "qkv")] = np.concatenate(parts)
+    return ours
+
+
+def imagenet_1k_labels() -> list[str]:
+    """The first of WordNet's names for each class."""
+    return Path(__file__).with_name("imagenet.txt").read_text(encoding="utf-8").splitlines()
