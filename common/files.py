@@ -18,6 +18,8 @@ import platformdirs
 from .errors import DCFormerError, ExportFailed, FolderInUse
 
 log = logging.getLogger(__name__)
+_LARGE_BYTES = 16 << 20
+_checksums: dict[tuple[object, ...], str] = {}
 _STORAGE_FAULTS = [
     os.strerror(getattr(errno, name))
     for name in ("EROFS", "EACCES", "EPERM", "ENOSPC", "EDQUOT", "EFBIG", "ENOTDIR", "EISDIR", "EEXIST", "ENOENT")
@@ -69,6 +71,21 @@ def write_in_cache[T](write: Callable[[Path], T], usual: Path | None = None) -> 
         ) from error
 
 
+def writable_cache_folder(name: str) -> Path:
+    """For a library that writes its own files: a folder of the cache, or of the temporary one if only that will do."""
+
+    def tried(cache: Path) -> Path:
+        (cache / name).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=cache / name) as file:
+            file.write(bytes(1 << 16))
+        return cache / name
+
+    try:
+        return write_in_cache(tried)
+    except CacheUnwritable:
+        return cache_folder() / name
+
+
 def _temporary_cache(*, create: bool) -> Path:
     """Kernels are code, and anyone can make a folder of this name, so it has to be this user's alone."""
     user = os.getuid() if os.name == "posix" else None  # Windows gives each user a temporary folder
@@ -94,8 +111,14 @@ def warn_once(message: str) -> None:
 
 
 def checksum(path: Path) -> str:
+    """A large file is read once while it stays the same. A small one can change again within its timestamp's tick."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        found = os.fstat(file.fileno())
+        state = path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        digest = _checksums.get(state) or hashlib.file_digest(file, "sha256").hexdigest()
+    if found.st_size >= _LARGE_BYTES:
+        _checksums[state] = digest
+    return digest
 
 
 def check_format(path: Path, fields: object, newest: int, error: type[DCFormerError]) -> None:

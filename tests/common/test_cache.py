@@ -1,5 +1,6 @@
 """A cache is only a cache. tests/containers/ starts the whole service on read-only and full file systems."""
 
+import hashlib
 import resource
 import subprocess
 import sys
@@ -120,3 +121,18 @@ def test_two_processors_fill_one_cache_at_once_and_each_keeps_its_own_code(cache
         replicas = [replica(cache), replica(cache, NUMBA_CPU_NAME="generic")]
         assert [each.communicate() for each in replicas] == [(f"42 {expected}\n", "")] * 2
     assert len(list((cache / "kernels").iterdir())) == 2
+
+
+def test_a_library_is_given_a_folder_that_it_can_write(cache):
+    cache.touch()
+    assert files.writable_cache_folder("engines") in list(cache.parent.glob("tmp/*/engines"))
+    cache.unlink()
+    assert files.writable_cache_folder("engines") == cache / "engines"
+
+
+def test_a_large_file_that_changes_in_place_has_another_checksum(tmp_path):
+    (path := tmp_path / "weights").write_bytes(bytes(32 << 20))
+    before = files.checksum(path)
+    with path.open("rb+") as file:
+        file.write(b"x")
+    assert before != files.checksum(path) == hashlib.sha256(path.read_bytes()).hexdigest()
