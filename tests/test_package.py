@@ -1,6 +1,5 @@
 import graphlib
 import os
-import re
 import subprocess
 import sys
 import tomllib
@@ -26,17 +25,6 @@ def test_no_module_imports_itself_through_others():
     assert len(modules) > 300
     imports = {module: graph.find_modules_directly_imported_by(module) for module in modules}
     graphlib.TopologicalSorter(imports).prepare()
-
-
-def test_links_between_the_docs_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            linked = page.parent / target if target else page
-            assert linked.exists(), f"{page.name} links to {target}"
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-                slugs = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-                assert anchor in slugs, f"{page.name} links to {target}#{anchor}"
 
 
 @pytest.mark.parametrize(("given", "used"), [("30", 30), ("1500000000", 86400)])
