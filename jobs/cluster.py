@@ -87,14 +87,14 @@ def connected(address: str, quiet: bool = False) -> Iterator[None]:
 
 
 def _start(quiet: bool) -> None:
-    from unittest import mock
-
     import ray
     from ray._private.node import Node
 
-    # Even with the dashboard and usage reports off, that process asks the metadata services of three clouds where it
-    # runs. Ray has no setting for it, and nothing here needs the process.
-    with mock.patch.object(Node, "start_api_server"):
+    # Even with the dashboard and usage reports off, Ray's API server asks three clouds' metadata services where it
+    # runs. Ray has no setting for it, and nothing here needs the process. If Ray renames the method, reading it fails
+    # before anything has started.
+    start_api_server, Node.start_api_server = Node.start_api_server, lambda self, **_: None
+    try:
         ray.init(
             LOCAL,
             num_cpus=core_count(),
@@ -103,6 +103,8 @@ def _start(quiet: bool) -> None:
             logging_level=logging.ERROR,
             log_to_driver=not quiet,
         )
+    finally:
+        Node.start_api_server = start_api_server
     log.info("started Ray at %s", ray.get_runtime_context().gcs_address)
 
 

@@ -7,6 +7,7 @@ is answered again, so a file has a row in one part or in none. Beside each part 
 import contextlib
 import itertools
 import json
+import stat
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -15,18 +16,35 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..common.files import checksum, write_atomically
+from ..frontend.sources import is_broken_link
 from ..models.presets import PRESETS
 from ..runtime.bundle.folder import MANIFEST, Bundle
+from ..runtime.tasks.table import TASKS
 from .cluster import CannotScale, require
-from .job import Job
-from .rows import Format
-from .stamps import changed_at
+from .job import Format, Job
+from .output import Output
 
 FORMAT_VERSION = 1
 RECORD, LOCK = "_job.json", "_lock"  # readers of data sets pass over names that start so
 _BEGAN = "began"  # in the record, in nanoseconds
 MAX_PART_BYTES = 64 << 20
 PART_SECONDS = 1, 300  # between these, a tenth of the time so far: little is lost, and a long job has few files
+
+
+def stamp_of(path: str) -> str | None:
+    """What tells whether a file has changed. Empty if there is no regular file, and None if that cannot be told now."""
+    try:
+        status = Path(path).stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None if any(map(is_broken_link, Path(path).parents)) else ""  # such a link may await its disk
+    except OSError:
+        return None
+    # A copy may keep the size and the time of modification, but never the time of change.
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}" if stat.S_ISREG(status.st_mode) else ""
+
+
+def _changed_at(stamp: str) -> int:
+    return int(stamp.rpartition(" ")[2])
 
 
 class Parts:
@@ -40,7 +58,7 @@ class Parts:
         `stamps` has the files of this run. `is_gone` is asked about any other path.
         """
         done: set[str] = set()
-        for file in sorted(self._folder.glob(f"part-{'[0-9]' * 6}.{self._kind}")):
+        for file in self._files():
             self._number = int(file.stem[5:])
             rows, earlier = self._read(file)
             kept = []
@@ -53,16 +71,39 @@ class Parts:
                 if kept[-1]:
                     done.add(path)
                     self.errors += code is not None
-            if not all(kept):
+            if not all(kept) or self._lacks_columns(file):
                 self._keep(file, kept)
         self.rows = len(done)
         return done
+
+    def sorted_lines(self) -> Iterator[bytes]:
+        """The rows of a job in JSON Lines, in the order of their paths. Only the paths are held in memory."""
+        places: list[tuple[str, Path, int]] = []
+        for file in self._files():
+            with file.open("rb") as opened:
+                while line := opened.readline():
+                    places.append((json.loads(line)["path"], file, opened.tell() - len(line)))
+        for file, run in itertools.groupby(sorted(places), lambda place: place[1]):
+            with file.open("rb") as opened:
+                for *_, start in run:
+                    opened.seek(start)
+                    yield opened.readline()
+
+    def _files(self) -> list[Path]:
+        return sorted(self._folder.glob(f"part-{'[0-9]' * 6}.{self._kind}"))
+
+    def _lacks_columns(self, file: Path) -> bool:
+        if self._kind == "jsonl":
+            return False
+        from . import parquet
+
+        return parquet.lacks_columns(file, self._job.task)
 
     def _is_current(self, earlier: str | None, now: str | None) -> bool:
         if now is None:
             return True
         if earlier is None:  # the first release kept no stamps
-            return bool(now) and changed_at(now) < self._began
+            return bool(now) and _changed_at(now) < self._began
         return bool(now) and now == earlier
 
     def extend(self, lines: Iterable[str], stamps: Mapping[str, str | None]) -> None:
@@ -107,7 +148,7 @@ class Parts:
         else:
             from . import parquet
 
-            write_atomically(file, parquet.filtered(file, kept))
+            write_atomically(file, parquet.filtered(file, kept, self._job.task))
 
     def _read(self, file: Path) -> tuple[list[tuple[str, str | None]], dict[str, str]]:
         """Each row's path and error code, and the stamps."""
@@ -137,7 +178,8 @@ def _stamps_of(part: Path) -> Path:
 
 
 @contextlib.contextmanager
-def open_parts(folder: Path, kind: Format, job: Job, bundle: Bundle) -> Iterator[Parts]:
+def open_parts(out: Output, job: Job, bundle: Bundle) -> Iterator[Parts]:
+    folder, kind = out.folder, "jsonl" if out.is_file else out.format
     if kind == "parquet":
         require("pyarrow", "Parquet")
     record = {
@@ -154,26 +196,34 @@ def open_parts(folder: Path, kind: Format, job: Job, bundle: Bundle) -> Iterator
     try:
         held = FileLock(folder / LOCK).acquire(blocking=False)
     except Timeout:
-        raise CannotScale(f"another job is writing to {folder}; wait for it, or give another --out") from None
+        raise CannotScale(f"another job is writing to {out.path}; wait for it, or give another --out") from None
     with held:
-        yield Parts(folder, kind, job, _claim(folder, record, is_preset=job.model is None or job.model in PRESETS))
+        yield Parts(folder, kind, job, _claim(out, job, record))
 
 
-def _claim(folder: Path, record: dict[str, Any], is_preset: bool) -> int:
+def _claim(out: Output, job: Job, record: dict[str, Any]) -> int:
     """Rows that answer different questions must not mix. Gives the time at which the job began."""
-    if not (folder / RECORD).exists():
-        write_atomically(folder / RECORD, json.dumps(record).encode())
+    file = out.folder / RECORD
+    if not file.exists():
+        write_atomically(file, json.dumps(record).encode())
     try:
-        earlier = dict(json.loads((folder / RECORD).read_bytes()))
+        earlier = dict(json.loads(file.read_bytes()))
     except (ValueError, TypeError) as error:
-        raise CannotScale(f"{folder / RECORD} is damaged; give another --out") from error
-    for key, value in record.items():
-        if earlier.get(key) != value and not (is_preset and key == "manifest"):  # each release builds a preset anew
+        raise CannotScale(f"{file} is damaged; give another --out") from error
+    began_with = TASKS[job.task].options().model_dump(mode="json") | earlier  # an option may be newer than the job
+    changed = [key for key, value in record.items() if began_with.get(key) != value]
+    if changed and (out.is_new or not any(out.folder.glob("part-*"))):
+        for stale in (*out.folder.glob("part-*"), *out.folder.glob("_part-*"), file):
+            stale.unlink()
+        return _claim(out, job, record)
+    is_preset = job.model is None or job.model in PRESETS  # which each release builds anew
+    for key in changed:
+        if not (is_preset and key == "manifest"):
             raise CannotScale(
-                f"{folder} holds a job whose {key} is {earlier.get(key)!r}, not {value!r}; "
-                "repeat its options to resume it, or give another --out"
+                f"{out.path} holds a job whose {key} is {began_with.get(key)!r}, not {record[key]!r}; "
+                "repeat its options to resume it, remove it, or give another --out"
             )
     if _BEGAN not in earlier:  # in the record, since a copy of the folder gets new times
-        earlier[_BEGAN] = (folder / RECORD).stat().st_mtime_ns
-        write_atomically(folder / RECORD, json.dumps(earlier, indent=2).encode())
+        earlier[_BEGAN] = file.stat().st_mtime_ns
+        write_atomically(file, json.dumps(earlier, indent=2).encode())
     return earlier[_BEGAN]

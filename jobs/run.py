@@ -10,9 +10,8 @@ from ..hub.store import resolve
 from ..runtime.tasks.table import check_task
 from .cluster import Share, connected
 from .job import Job
-from .parts import open_parts
-from .rows import Format
-from .stamps import stamp_of
+from .output import Output
+from .parts import open_parts, stamp_of
 
 Progress = Callable[[Iterable[str], int, int], Iterable[str]]  # wraps the rows, given how many are done and to do
 
@@ -21,24 +20,30 @@ def run(
     job: Job,
     given: Sequence[Path],
     search: Callable[[Sequence[Path]], Iterable[Path]],
-    out: Path,
-    kind: Format,
+    out: Output,
     cluster: str | None,
     share: Share,
     progress: Progress,
 ) -> tuple[int, int]:
-    """How many rows `out` holds at the end, and how many of them are errors. `search` gives the files."""
+    """For how many files `out` has a row at the end, and how many of those are errors. `search` gives the files."""
+    out.check_unchanged()
     bundle = resolve(job.model)
     check_task(bundle.name, bundle.manifest.task, job.task)
-    with open_parts(out, kind, job, bundle) as parts:
+    with open_parts(out, job, bundle) as parts:
         # Absolute, so that a file has one name however it is reached, and in every worker.
         paths = {stored_path(path): path for path in map(os.path.abspath, search(given))}
         stamps = {name: stamp_of(path) for name, path in paths.items()}  # before reading, so no change is missed
-        done = parts.prune(stamps, _is_gone(given, paths))
+        done = parts.prune(stamps, (lambda _: True) if out.is_new else _is_gone(given, paths))
         left = [path for name, path in paths.items() if name not in done]
-        if left:
-            with contextlib.closing(_on_ray(job, left, cluster, share) if cluster else _here(job, left)) as rows:
-                parts.extend(progress(rows, len(paths) - len(left), len(paths)), stamps)
+        if out.is_new:  # now, or after a kill it would seem to have been removed
+            out.write(lambda: (), job.task)
+        try:
+            if left:
+                with contextlib.closing(_on_ray(job, left, cluster, share) if cluster else _here(job, left)) as rows:
+                    parts.extend(progress(rows, len(paths) - len(left), len(paths)), stamps)
+        finally:
+            if out.is_file:
+                out.write(parts.sorted_lines, job.task)
         return parts.rows, parts.errors
 
 

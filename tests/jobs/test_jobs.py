@@ -14,17 +14,9 @@ from typer.testing import CliRunner
 from dcformer.cli.main import app
 from dcformer.common.errors import DCFormerError
 from dcformer.jobs.job import Job
+from dcformer.jobs.output import Output
 from dcformer.jobs.parts import open_parts
 from dcformer.runtime.bundle.folder import Bundle
-
-
-@pytest.fixture
-def classify(tiny_bundle, tmp_path):
-    def run(*arguments, task="classify", out=tmp_path / "out"):
-        command = task, "--model", tiny_bundle, "--backend", "onnxruntime", "--out", out, *arguments
-        return CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False)
-
-    return run
 
 
 def test_a_killed_job_resumes_and_a_second_one_must_wait(classify, tiny_bundle, tmp_path):
@@ -73,10 +65,39 @@ def stored(out):
 def as_the_first_release_left_it(out, **changes):
     record = json.loads((out / "_job.json").read_text())
     times = (record.pop("began"),) * 2
-    (out / "_job.json").write_text(json.dumps(record | changes))
+    (out / "_job.json").write_text(json.dumps(without(record, "box", "fit") | changes))
     os.utime(out / "_job.json", ns=times)
     for stamps in out.glob("*.stamps"):
         stamps.unlink()
+    for part in out.glob("part-*.parquet"):
+        pq.write_table(pq.read_table(part).drop_columns(["revision", "region"]), part)
+    for part in out.glob("part-*.jsonl"):
+        rows = (without(json.loads(line), "revision", "region") for line in part.read_text().splitlines())
+        part.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+
+
+def without(fields, *names):
+    return {name: value for name, value in fields.items() if name not in names}
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet"])
+def test_a_released_job_resumes_with_the_options_and_columns_added_since(classify, tmp_path, kind):
+    photos, out = tmp_path / "photos", tmp_path / "labels.csv"  # the release made a folder of any name
+    photos.mkdir()
+    out.mkdir()
+    options = [photos, *["--format", kind] * (kind == "parquet")]
+    (photos / "a.jpg").write_bytes(jpeg(1))
+    classify(*options, out=out)
+    as_the_first_release_left_it(out)
+    (before,) = stored(out)
+    with pytest.raises(DCFormerError, match="fit is 'crop', not 'whole'"):
+        classify(*options, "--fit", "whole", out=out)
+    (photos / "b.jpg").write_bytes(jpeg(2))
+    assert classify(*options, out=out).exit_code == 0
+    old, new = stored(out)
+    assert without(old, "revision", "region") == before and not old.get("revision")
+    assert new["revision"] and len(new["region"]) == 4
+    assert all(pq.read_schema(part) == pq.read_table(out).schema for part in out.glob("*.parquet"))
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "parquet"])
@@ -126,7 +147,7 @@ def test_a_job_outlives_the_rebuild_of_a_preset_but_not_of_a_bundle(classify, ti
     with pytest.raises(DCFormerError, match="manifest is 'of an earlier build'"):
         classify(photos)
     preset = Job("classify", {"top_k": 5}, None, "auto", None)
-    with open_parts(out, "jsonl", preset, Bundle.open(tiny_bundle)) as parts:
+    with open_parts(Output(out, "jsonl"), preset, Bundle.open(tiny_bundle)) as parts:
         assert len(parts.prune({}, lambda _: False)) == 3
 
 
@@ -134,10 +155,12 @@ def test_rows_of_different_jobs_never_mix(classify, tmp_path):
     photos, out = tmp_path / "photos", tmp_path / "out"
     photos.mkdir()
     (photos / "a.jpg").write_bytes(jpeg())
-    with pytest.raises(DCFormerError, match="does not detect"):
+    with pytest.raises(DCFormerError, match="not a detector"):
         classify(photos, task="detect")
     with pytest.raises(DCFormerError, match="holds other files"):
         classify(photos, out=photos)
+    with pytest.raises(DCFormerError, match="int3"):  # a job with no rows yet may change its options
+        classify(photos, "--top-k", 1, "--precision", "int3")
     assert classify(photos).exit_code == 0
     for change, words in [(("--top-k", 2), "top_k is 5, not 2"), (("--format", "parquet"), "format is 'jsonl'")]:
         with pytest.raises(DCFormerError, match=words):
@@ -158,9 +181,17 @@ def test_rows_of_different_jobs_never_mix(classify, tmp_path):
         ("--out rows --json", "does not go with --out"),
         ("--out rows --draw drawn", "does not go with --out"),
         ("--out s3://bucket/rows", "got a URL"),
+        ("--out rows.csv --masks", "masks are too long"),
+        ("--out rows.csv --format parquet", "cannot write parquet to a .csv file"),
+        ("--out rows.xlsx", "end the name in .csv"),
+        ("--out . --format csv", "is a folder"),
+        ("--out notes", "is not a folder"),
+        ("--out pipe --format csv", "is not a plain file"),
     ],
 )
 def test_options_that_cannot_work_are_refused(tmp_path, monkeypatch, options, words):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes").touch()
+    os.mkfifo(tmp_path / "pipe")
     refused = CliRunner().invoke(app, ["detect", ".", "--model", "absent", *options.split()])
     assert refused.exit_code == 2 and words in refused.output
