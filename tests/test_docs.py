@@ -114,6 +114,7 @@ def test_the_readmes_requests_and_commands_answer(photos):
         assert picture.size == source.size
 
 
+@pytest.mark.slow  # it loads both models once more; runtime/ makes the same calls
 def test_the_readmes_python_answers(photos):
     (example,) = fences(README, "python")
     classes, objects = output_of([sys.executable, "-c", example], photos).splitlines()
