@@ -1,4 +1,4 @@
-"""The GPU's side alone, on whole batches and with no Python for each image: `python -m dcformer.bench.gpu_parts`."""
+"""Times each GPU backend and nvJPEG alone, on whole batches: `python -m dcformer.bench.gpu_parts`."""
 
 import argparse
 import contextlib
@@ -19,7 +19,7 @@ from ..runtime.bundle.folder import Bundle
 from ..runtime.bundle.parity import known_answers
 from .gpu.nvjpeg import working_methods
 from .gpu.rgb import RgbSwin
-from .gpu.rows import raced_backends
+from .race.gpu import raced_backends
 
 SECONDS = 0.5
 
@@ -71,7 +71,7 @@ def main(bundle: Bundle, folders: Sequence[Path]) -> None:
     for method in working_methods() if folders else ():
         rgb = RgbSwin(bundle, raced_backends()[0], method, cascade=False)
         for workload, files in workloads:
-            row(f"nvJPEG ({method}) and the full pass, {workload}", rgb.logits, files, rgb.lanes, rgb.max_batch)
+            row(f"nvJPEG ({method}) and the full model, {workload}", rgb.logits, files, rgb.lanes, rgb.max_batch)
 
 
 if __name__ == "__main__":

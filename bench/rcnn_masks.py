@@ -1,4 +1,4 @@
-"""The time and memory that 100 masks take to encode, each as large as a 12 MP photo. Run it as a module."""
+"""Measures the time and memory to encode 100 masks of a 12 MP photo: `python -m dcformer.bench.rcnn_masks`."""
 
 import timeit
 import tracemalloc

@@ -17,7 +17,7 @@ from ..training.detection.coco import Split, read_split
 from ..training.detection.layouts import find_annotations
 from ..training.detection.scores import average_precision, coco_results
 from .errors import BadBenchData
-from .race.load import ask
+from .race.client import ask
 from .race.processes import started
 
 PASS = 0.5  # AP50, of boxes and of masks

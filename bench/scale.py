@@ -12,9 +12,9 @@ from pathlib import Path
 
 from ..common.host import core_count
 from .evaluation.classes import images_in
-from .race.load import Clients
+from .race.client import Clients
 from .race.processes import started
-from .race.workloads import spread
+from .samples import spread
 
 FILES, ROUNDS = 100, 3
 CLIENTS_A_CORE, JOB_FILES_A_CORE = 4, 512

@@ -1,17 +1,13 @@
 """`dcformer bench` and `dcformer eval`"""
 
-import contextlib
 import enum
-import json
 import signal
 import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from .. import load
 from ..common.text import printable
 from .options import BackendOption, ModelOption, PrecisionOption
 
@@ -46,34 +42,13 @@ def evaluate(
 ) -> None:
     """Measure a classifier's accuracy, or a detector's AP, and list its mistakes. A broken image stops nothing."""
     from ..bench.errors import BadBenchData
-    from ..bench.evaluation import classes, unseen
-    from ..bench.evaluation import classification as evaluation
-    from ..bench.evaluation import detection as objects
-    from ..bench.race import tables
-    from ..hub.store import resolve
-    from ..models.presets import DEFAULT_DETECTOR
-    from ..training.detection import layouts
+    from ..bench.evaluation import tasks
+    from ..bench.tables import markdown
 
     if confusion and (confusion.suffix.lower() != ".png" or not confusion.parent.is_dir()):
         raise BadBenchData(f"expected --confusion to name a .png file in a folder that exists, got {confusion}")
-    bundle = resolve(model) if model else None
-    if bundle.manifest.task == "detect" if bundle else layouts.is_coco(data):
-        split, trained_on = unseen.unseen_objects(data, None if every else bundle)
-        if results and (not results.parent.is_dir() or (results.exists() and layouts.holds_annotations(results))):
-            raise BadBenchData(f"cannot write {results}: its folder is missing, or it holds a data set's annotations")
-        with load(model or DEFAULT_DETECTOR, backend=backend, precision=precision) as detector, _progress() as show:
-            result, entries = objects.evaluate(detector, split, show, trained_on)
-        print(result.model_dump_json() if as_json else tables.markdown(tables.of_detection(result)))
-        if results:
-            results.write_text(json.dumps(entries), encoding="utf-8")
-    elif results:
-        raise BadBenchData("--results needs a detector, and a data set in COCO's format")
-    else:
-        folder, files, trained_on = unseen.unseen_classes(data, None if every else bundle)
-        with load(model, backend=backend, precision=precision) as classifier, _progress() as show:
-            truths = classes.true_classes(folder, files, classifier.labels)
-            result = evaluation.evaluate(classifier, truths, show, trained_on)
-        print(result.model_dump_json() if as_json else tables.markdown(tables.of_evaluation(result)))
+    result, tables = tasks.evaluate(tasks.EvalOptions(data, model, backend, precision, every, results))
+    print(result.model_dump_json() if as_json else markdown(tables))
     if confusion:
         from ..pictures.confusion import draw_confusion
 
@@ -119,14 +94,17 @@ def bench(
     as_json: JsonOption = False,
 ) -> None:
     """Race DCFormer against its RGB original, or a detector against RGB DETR, on your images. It takes minutes."""
+    from ..bench.progress import progress
     from ..bench.race import rcnn, suite, tables
-    from ..bench.race.load import Endpoint
+    from ..bench.race.client import Endpoint
+    from ..bench.race.options import BenchOptions
     from ..bench.race.report import RacePlan
+    from ..bench.tables import markdown
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that everything is cleared away
-    options = suite.BenchOptions(
+    options = BenchOptions(
         folders=folders or (),
-        models=model or suite.BenchOptions.models,
+        models=model or BenchOptions.models,
         device=device,
         against=Endpoint(against, against_field, against_key) if against else None,
         baseline=baseline,
@@ -138,9 +116,9 @@ def bench(
         ),
     )
     out.mkdir(parents=True, exist_ok=True)
-    with _progress() as show:
+    with progress() as show:
         report = rcnn.run(options, show) if rcnn.is_asked_for(options) else suite.run(options, show)
-    text = tables.markdown(rcnn.tables(report) if isinstance(report, rcnn.RcnnReport) else tables.of_report(report))
+    text = markdown(rcnn.tables(report) if isinstance(report, rcnn.RcnnReport) else tables.of_report(report))
     print(report.model_dump_json() if as_json else text)
     (out / "report.json").write_text(report.model_dump_json(indent=1), encoding="utf-8")
     (out / "report.md").write_text(text + "\n", encoding="utf-8")
@@ -152,23 +130,3 @@ def bench(
 
     draw(report, out / "chart.png")
     print(f"\nreport.json, report.md and chart.png are in {printable(str(out))}", file=sys.stderr)
-
-
-@contextlib.contextmanager
-def _progress() -> Iterator[Callable[[str, float], None]]:
-    """A bar on a terminal, and a line for each step in a log. It has no thread, which would run during timings."""
-    from ..common.progress import progress_bar
-
-    with progress_bar(threaded=False) as bar:
-        task, last = bar.add_task("", total=100), ("", 0)
-
-        def show(step: str, done: float) -> None:
-            nonlocal last
-            now = (printable(step), min(int(done * 100), 99))  # at 100 the clock would stop
-            if now[0] != last[0] and bar.disable:
-                print(now[0], file=sys.stderr)
-            if now != last:
-                bar.update(task, description=now[0], completed=now[1], refresh=True)
-            last = now
-
-        yield show

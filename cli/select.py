@@ -42,7 +42,7 @@ def select(
     if backbone and not backbone.startswith("timm/resnet"):
         raise typer.BadParameter(f"expected --backbone to be a ResNet, such as timm/resnet18, got {backbone!r}")
 
-    from ..training.channels.selection import HEAT, read_heat
+    from ..training.channels.heat import HEAT, read_heat
     from ..training.files import write_record
     from ..training.settings import RunSettings
 

@@ -85,7 +85,7 @@ def train(
 ) -> None:
     """Train a preset on your own images. One that has weights is fine-tuned."""
     options = given(locals(), "out", "resume")
-    from ..training.channels.selection import read_selection
+    from ..training.selection import read_selection
     from ..training.settings import RunSettings
 
     if selection:

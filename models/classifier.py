@@ -1,4 +1,4 @@
-"""What training and export ask of a classifier."""
+"""The base class of every classifier that can be trained and exported."""
 
 import copy
 from abc import ABC, abstractmethod

@@ -1,61 +1,17 @@
-"""From a block's raw coefficients to what the stem reads. Equations are numbered as in the DCFormer paper."""
+"""The layers between the DCT coefficients and the stem: compression, the frequency embedding and the inverse DCT.
+
+Equations are numbered as in the DCFormer paper.
+"""
 
 import numpy as np
 import torch
 from timm.layers.cbam import CbamModule
 from torch import Tensor, nn
 
-from ..frontend.dct import LEVEL_SHIFT, RGB_TO_YCBCR, dct_matrix
-from ..frontend.spec import InputSpec
+from .affine import affine_front, frequency_embedding, front_gain, standardises
 from .architecture import Architecture, TimmShape
 
-Affine = tuple[np.ndarray, np.ndarray]  # a matrix [inputs, outputs], and an offset
 NOISE = 4.0  # the variance, in levels, under which a channel holds little but rounding and is not amplified
-
-
-def frequency_embedding(positions: int, features: int) -> np.ndarray:
-    """Equation 5, as [feature, position]."""
-    return np.sin(np.arange(positions) / 10000 ** (np.arange(features)[:, None] / features))
-
-
-def to_pixels(spec: InputSpec, side: int) -> Affine:
-    """Equation 3: a block to normalised RGB [colour, side, side]. Missing frequencies are 0; pixels are averaged."""
-    (scale,) = spec.scales
-    plane, v, u = np.array(scale.selection).T
-    waves = dct_matrix(scale.samples).repeat(side, 1).reshape(-1, side, scale.samples).mean(2)
-    mean, std = np.array(spec.mean), np.array(spec.std)
-    colours = np.linalg.inv(RGB_TO_YCBCR).T[plane] / (255 * std) * scale.samples / scale.block
-    matrix = np.einsum("kc,ky,kx->kcyx", colours, waves[v], waves[u]).reshape(len(plane), -1)
-    return matrix, ((LEVEL_SHIFT / 255 - mean) / std).repeat(side**2)
-
-
-def _gain(architecture: Architecture) -> float:
-    """It gives the map the energy of normalised pixels, so that a stem takes the learning rate of an RGB one."""
-    assert architecture.front
-    return 1 / (255 * float(np.mean(architecture.spec.std)) * architecture.front.tau)
-
-
-def affine_front(architecture: Architecture) -> Affine | None:
-    """The whole front as one map of each block, where it is linear."""
-    front, spec, side = architecture.front, architecture.spec, architecture.side
-    if front is None or front.compression == "attention" or _standardises(architecture):
-        return None
-    if front.domain != "frequency":
-        return to_pixels(spec, side)
-    planes = np.array(spec.scales[0].selection)[:, 0]
-    matrix = np.eye(len(planes))  # the front end has made the hard selection of equation 10
-    if front.compression == "average":  # equation 8
-        pooling = np.eye(side).repeat(front.tau, 0) / front.tau
-        matrix, planes = np.kron(np.eye(3), np.kron(pooling, pooling)), np.arange(3).repeat(side**2)
-    positions = np.tril(planes[:, None] == planes, -1).sum(1)
-    return matrix * _gain(architecture), frequency_embedding(len(planes), 3)[planes, positions] * front.embedding
-
-
-def _standardises(architecture: Architecture) -> bool:
-    """Where no stem of ours weighs the channels, the weak ones would be lost beside DC."""
-    front = architecture.front
-    is_timm = isinstance(architecture.shape, TimmShape)
-    return front is not None and (front.domain == "dense" or (front.compression == "selection" and is_timm))
 
 
 class LinearFront(nn.Module):
@@ -82,7 +38,7 @@ class SoftSelection(nn.Module):
         super().__init__()
         assert architecture.front
         kept, count = architecture.side**2, architecture.spec.scales[0].block ** 2
-        self.gain = _gain(architecture)
+        self.gain = front_gain(architecture)
         self.expand = nn.Linear(3, width)  # the paper's 1×1 convolution
         self.query_table = nn.Parameter(torch.randn(kept, width))
         self.kv = nn.Linear(width, 2 * width)
@@ -122,7 +78,7 @@ def build_front(architecture: Architecture) -> tuple[nn.Module, int]:
         return nn.Identity(), channels
     if affine := affine_front(architecture):
         return LinearFront(*affine), len(affine[1])
-    if _standardises(architecture):
+    if standardises(architecture):
         return Standardised(channels, attends=front.domain == "dense"), channels
     reduced = not isinstance(architecture.shape, TimmShape) and architecture.shape.width < 64
     return SoftSelection(architecture, 32 if reduced else 128), 3 * architecture.side**2

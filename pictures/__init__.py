@@ -1,1 +1,1 @@
-"""Charts."""
+"""Everything that is drawn: charts, boxes and masks, and attention maps."""

@@ -1,4 +1,4 @@
-"""Where a model looks, laid over the image, beside where RGB Swin-T does."""
+"""Draws where a model looks over the image, beside where RGB Swin-T looks."""
 
 import warnings
 from collections.abc import Sequence

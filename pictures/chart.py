@@ -6,15 +6,14 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..bench.race.report import Race, Report, Row
-from .text import plain
+from ..bench.race.report import Race, Report, Role, Row
+from .style import BLUE, GREY, ORANGE, PALE_BLUE, PALE_GREY, plain
 
-COLOURS = {"reference": "#b9bec6", "rival": "#7d8590", "twin": "#e0a23c", "ours": "#8db8ea"}
-LEAD = "#1f66c1"
+COLOURS = {Role.REFERENCE: PALE_GREY, Role.RIVAL: GREY, Role.SAME_BACKEND: ORANGE, Role.OURS: PALE_BLUE}
 
 
 def _bars(axes: Axes, race: Race, values: list[float], labels: list[str]) -> None:
-    colours = [LEAD if row is race.ours else COLOURS[row.role] for row in race.rows]
+    colours = [BLUE if row is race.ours else COLOURS[row.role] for row in race.rows]
     bars = axes.barh(range(len(values)), values, 0.72, color=colours)
     axes.bar_label(bars, labels, padding=4, fontsize=9)
     axes.set(xlim=(0, max(values) * 1.55), xticks=[])
@@ -24,7 +23,7 @@ def _bars(axes: Axes, race: Race, values: list[float], labels: list[str]) -> Non
 
 def _name(row: Row) -> str:
     """Our own runtime is named at the foot of the chart."""
-    runtimes = row.runs_on.split("; ") if row.runs_on and row.role in ("reference", "rival") else []
+    runtimes = row.runs_on.split("; ") if row.runs_on and row.role in (Role.REFERENCE, Role.RIVAL) else []
     return "\n".join(map(plain, [row.name + " (in process)" * (not row.http), *runtimes]))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..training.mistakes import Confusion
-from .text import plain
+from .style import plain
 
 MOST_CLASSES = 40
 LONGEST_NAME = 30

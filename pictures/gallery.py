@@ -1,4 +1,4 @@
-"""A folder of drawn pictures, laid out as their sources are."""
+"""The folder that `dcformer detect --draw` writes, with the same subfolders as the source images have."""
 
 from collections.abc import Sequence
 from itertools import count

@@ -9,10 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch import distributed as dist
-from torch.utils._pytree import tree_map_only
 
 from ..common.errors import DCFormerError
-from ..common.host import core_count, reuse_memory
+from ..common.host import core_count, cpu_features, reuse_memory
 from .settings import Precision
 
 
@@ -31,8 +30,11 @@ class Distributed:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
-    def move[Item](self, nest: Item) -> Item:
-        return tree_map_only(Tensor, lambda tensor: tensor.to(self.device, non_blocking=True), nest)
+    def move(self, value: Any) -> Any:
+        """A tensor, or tuples and lists of them, to the device."""
+        if isinstance(value, tuple | list):
+            return getattr(value, "_make", type(value))(map(self.move, value))  # the first is a named tuple's
+        return value.to(self.device, non_blocking=True) if isinstance(value, Tensor) else value
 
     def share[Item](self, items: Sequence[Item]) -> Sequence[Item]:
         """This process's part. `gather` puts the parts' results back in order."""
@@ -72,7 +74,7 @@ def find_distributed(precision: Precision) -> Distributed:
         fastest = torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
     else:
         device = torch.device("cpu")
-        fastest = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+        fastest = torch.bfloat16 if "avx512bf16" in cpu_features() else torch.float32
     return Distributed(rank, size, device, fastest if precision == "auto" else getattr(torch, precision), cores)
 
 

@@ -1,4 +1,4 @@
-"""A run's JSON records, which carry a format version."""
+"""Reads and writes a run's JSON files, each of which carries a format version."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The optimiser's recipe."""
+"""The learning rate, the batch size and the number of epochs, and how the user's options change them."""
 
 import math
 from dataclasses import dataclass, replace

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from .channels.selection import Selection
 from .errors import BadRun
+from .selection import Selection
 
 Precision = Literal["auto", "bfloat16", "float16", "float32"]
 

@@ -1,4 +1,4 @@
-"""What the loop needs to know of the thing that it trains."""
+"""The interface between the training loop and a task, such as classification."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -28,7 +28,7 @@ class TrainingTask(ABC):
 
     @abstractmethod
     def batch(self, indices: Sequence[int]) -> tuple[Any, ...]:
-        """Augmented examples as CPU tensors, in any nest of tuples, lists and dicts. It runs in a loader process."""
+        """Augmented examples as CPU tensors, in any nest of tuples and lists. It runs in a loader process."""
 
     def start(self) -> None:  # noqa: B027
         """Runs once, on the device, before the first step of a new run."""

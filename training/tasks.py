@@ -9,8 +9,11 @@ from itertools import chain, count
 from pathlib import Path
 
 from ..models.presets import PRESETS
-from ..models.rcnn.presets import RcnnPreset
+from ..runtime.tasks.classify import CLASSIFY
+from ..runtime.tasks.detect import DETECT
 from .batches import seed_all
+from .classification.task import ClassifierTraining
+from .detection.task import DetectorTraining
 from .distributed import Distributed, find_distributed, joined
 from .errors import BadRun
 from .files import RECORD
@@ -19,20 +22,15 @@ from .run import CACHE, claimed
 from .settings import Precision, RunSettings
 from .task import TrainingTask
 
-
-def open_task(settings: RunSettings, folder: Path, distributed: Distributed) -> TrainingTask:
-    if isinstance(PRESETS.get(settings.preset), RcnnPreset):
-        from .detection.task import DetectorTraining
-
-        return DetectorTraining(settings, folder, distributed)
-    from .classification.task import ClassifierTraining
-
-    return ClassifierTraining(settings, folder, distributed)
+TRAINED = {CLASSIFY.name: ClassifierTraining, DETECT.name: DetectorTraining}
 
 
 def train(given: RunSettings, folder: Path, resume: bool = False) -> list[str]:
     """The lines of the run's report; under `torchrun`, none but in the first process."""
-    with trained(given, folder, resume, open_task) as (task, distributed):
+    name = PRESETS[given.preset].task if given.preset in PRESETS else CLASSIFY.name  # such as timm/NAME
+    if name not in TRAINED:
+        raise BadRun(f"{given.preset} cannot be trained; choose a classifier or a Mask R-CNN of `dcformer models`")
+    with trained(given, folder, resume, TRAINED[name]) as (task, distributed):
         return [*task.finish(), "", "To make a bundle of it:", export_command(folder)] if distributed.first else []
 
 

@@ -1,1 +1,1 @@
-"""The RGB models that DCFormer is compared with."""
+"""The RGB models that DCFormer is compared with on a CPU."""

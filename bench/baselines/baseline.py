@@ -1,4 +1,4 @@
-"""An RGB network to race, and its graph for each runtime, which is made once and then cached."""
+"""The base class for an RGB model's weights. It converts them for each runtime once, and caches the graphs."""
 
 import contextlib
 import hashlib
@@ -16,8 +16,8 @@ from ...common.errors import ImageError
 from ...common.files import atomic_folder, cache_folder, checksum
 from ...frontend.sources import encoded
 from ..errors import BadBenchData
-from ..race.report import Check
-from ..race.workloads import made_up_jpeg
+from ..evaluation.quality import Check
+from ..samples import made_up_jpeg
 from . import quantization
 from .runtimes import REFERENCE, Runtime
 

@@ -1,11 +1,10 @@
-"""The published DETR, with its own stem and no padding, as the RGB rows run it."""
+"""Exports the published DETR on RGB pixels, and checks its lower precisions."""
 
 from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -15,14 +14,13 @@ from ...export.onnx import trace
 from ...models.detr.convert import pixel_stem
 from ...models.detr.model import Detr
 from ...models.detr.preset import DETR_R50
-from ...models.weights.pretrained import download
+from ...models.weights.published import published_arrays
 from ...runtime.results import Detections
 from ..evaluation.detection import FOUND, same_objects
-from ..race.report import Check
-from ..race.workloads import TIMED_SCENES
+from ..evaluation.quality import Check
 from . import pixels
 from .baseline import ONNX_GRAPH, Baseline, Outputs
-from .rgb_detr import SPEC, RgbDetector, detections, resized
+from .detr import SPEC, RgbDetector, detections, resized
 
 
 class RgbDetr(nn.Module):
@@ -44,13 +42,14 @@ class RgbDetr(nn.Module):
 
 
 def rgb_detr() -> RgbDetr:
-    return RgbDetr(pretrained_detr(DETR_R50), pixel_stem(load_file(download(DETR_R50.source))))
+    weight, bias = map(torch.from_numpy, pixel_stem(published_arrays(DETR_R50.source)))
+    return RgbDetr(pretrained_detr(DETR_R50), (weight, bias))
 
 
 class DetrWeights(Baseline):
     name, identity, row = "DETR", DETR_R50.source.sha256, RgbDetector
     hybrid = True
-    most_calibrated, most_checked = 16, TIMED_SCENES
+    most_calibrated, most_checked = 16, 24
 
     def export(self, folder: Path) -> None:
         example = torch.zeros(2, 200, 267, 3, dtype=torch.uint8)

@@ -1,4 +1,4 @@
-"""How the RGB side gets its pixels: Pillow, and so libjpeg-turbo."""
+"""Decodes and resizes images for the RGB baselines, with Pillow and so with libjpeg-turbo."""
 
 import contextlib
 import io

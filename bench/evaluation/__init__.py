@@ -1,1 +1,1 @@
-"""Measures accuracy on labelled images."""
+"""`dcformer eval`: measures accuracy on labelled images."""

@@ -1,4 +1,4 @@
-"""A folder with one subfolder for each class."""
+"""Lists the images of a folder, and finds each one's true class from the name of its subfolder."""
 
 import importlib.util
 import unicodedata

@@ -1,10 +1,11 @@
 """A model's accuracy on a folder of classes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from ...common.errors import ImageError
 from ...common.text import stored_path
@@ -12,7 +13,8 @@ from ...runtime.model import Model
 from ...runtime.results import ModelInfo
 from ...training.mistakes import Outcome, Review, review
 from ..errors import BadBenchData
-from .quality import Accuracy, SkippedImage, TopClasses, share_sent_on
+from ..progress import Show
+from .quality import STORED_AS_SENT_ON, Accuracy, SkippedImage, TopClasses, full_model_share
 
 
 class ClassAccuracy(BaseModel):
@@ -24,18 +26,18 @@ class ClassAccuracy(BaseModel):
 
 
 class Evaluation(Review, Accuracy):
+    model_config = ConfigDict(serialize_by_alias=True)
+
     format_version: int = 1
     model: ModelInfo
     images: int  # those that were answered; the figures are over them
     trained_on: int  # further images, which were left out since the model was trained on them
-    sent_on: float
+    full_model_share: Annotated[float, STORED_AS_SENT_ON]
     classes: list[ClassAccuracy]
     skipped: list[SkippedImage]
 
 
-def evaluate(
-    model: Model, truths: Mapping[Path, int], show: Callable[[str, float], None], trained_on: int = 0
-) -> Evaluation:
+def evaluate(model: Model, truths: Mapping[Path, int], show: Show, trained_on: int = 0) -> Evaluation:
     by_class: defaultdict[int, list[TopClasses]] = defaultdict(list)
     skipped, outcomes, binary = [], [], len(model.labels) == 1
     labels = [*model.labels, f"not {model.labels[0]}"] if binary else model.labels
@@ -62,7 +64,7 @@ def evaluate(
         model=model.info,
         trained_on=trained_on,
         images=len(answers),
-        sent_on=share_sent_on(answers),
+        full_model_share=full_model_share(answers),
         classes=[of_class(index, by_class[index]) for index in sorted(by_class)],
         skipped=skipped,
     )

@@ -1,6 +1,6 @@
-"""How good a detector's answers are: against a COCO data set, and against another detector's."""
+"""A detector's AP on a COCO data set, and its agreement with another detector."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from ...training.detection.matching import review_objects
 from ...training.detection.scores import Result, average_precision, coco_box, coco_results
 from ...training.mistakes import Review
 from ..errors import BadBenchData
+from ..progress import Show
 
 SURE, FOUND, OVERLAP = 0.7, 0.5, 0.5  # scores, and the least intersection over union
 
@@ -31,9 +32,7 @@ class DetectionEvaluation(Review):
     skipped: list[str]  # each image that was left out, and why
 
 
-def evaluate(
-    model: Model, split: Split, show: Callable[[str, float], None], trained_on: int = 0
-) -> tuple[DetectionEvaluation, list[Result]]:
+def evaluate(model: Model, split: Split, show: Show, trained_on: int = 0) -> tuple[DetectionEvaluation, list[Result]]:
     """The figures, and the entries of COCO's results file."""
     present = {split.categories[each.category] for picture in split.pictures for each in picture.instances}
     known = set(map(loosely, model.labels))

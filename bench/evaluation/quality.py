@@ -1,14 +1,16 @@
-"""How good answers are: against the truth, and against another model's."""
+"""A classifier's accuracy, and its agreement with another classifier."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field
 
 from ...runtime.results import Classification
 
 BINS = 15
+# The key that programs read in the JSON.
+STORED_AS_SENT_ON = Field(validation_alias=AliasChoices("sent_on", "full_model_share"), serialization_alias="sent_on")
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,11 +63,20 @@ class Agreement(BaseModel):
         )
 
 
-def share_sent_on(answers: Sequence[TopClasses]) -> float:
-    """How many images the first pass left in doubt."""
+def full_model_share(answers: Sequence[TopClasses]) -> float:
+    """The share of images that the draft was unsure of, and that needed the full model."""
     return sum((answer.passes or 1) > 1 for answer in answers) / len(answers)
 
 
 class SkippedImage(BaseModel):
     path: str
     error: str
+
+
+class Check(BaseModel):
+    """A lower precision's answers, beside those of float32 for the same pixels."""
+
+    images: int
+    agreement: float | None  # the same top class, or the same objects; None where neither side found an object
+    logit_error: float | None = None  # a classifier's, relative to the spread of the logits
+    passes: bool

@@ -1,1 +1,1 @@
-"""The race on a GPU: its rows, and RGB Swin behind nvJPEG."""
+"""The RGB Swin models that DCFormer is compared with on a GPU. They decode with nvJPEG."""

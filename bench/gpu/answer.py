@@ -1,4 +1,4 @@
-"""An RGB row's reply. It costs the row less than ours does, as it looks up no label and no size."""
+"""Logits to the reply of an RGB model on a GPU. It is cheaper than ours, since it looks up no label and no size."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""A classifier's passes on pictures that are already on the GPU. Each pass takes those that the last left in doubt."""
+"""Runs the draft on pictures that are already on the GPU, then the full model on those that it was unsure of."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,11 +15,11 @@ from ...runtime.tasks.classify import softmax
 
 @dataclass(frozen=True)
 class CascadePass:
-    """One pass."""
+    """The draft or the full model, with its own resize."""
 
     confidence: float
-    front_end: Callable[[Tensor, int], Work]  # fills a bucket's input with the pictures that are picked
-    network: Mapping[int, Sequence[Work]]  # by bucket
+    front_end: Callable[[Tensor, int], Work]  # fills a batch's input with the pictures that are picked
+    network: Mapping[int, Sequence[Work]]  # by batch size
     logits: Buffer
 
 

@@ -27,7 +27,7 @@ class Networks(Protocol):
     captures_itself: bool
 
     def launches(self, lane: Lane, graph: str, ports: Ports) -> Mapping[int, Sequence[Work]]:
-        """For each bucket, what takes patches of level-shifted RGB to logits."""
+        """For each batch size, what takes patches of level-shifted RGB to logits."""
         ...
 
 
@@ -55,6 +55,7 @@ def rgb_bundle(bundle: Bundle, graphs: Sequence[str]) -> Bundle:
 
     from ...common.files import write_atomically
 
+    bundle = bundle.with_graphs()
     manifest, files = bundle.manifest, dict[str, Path]()
     for name in graphs:
         source = bundle.onnx(name, "float32")

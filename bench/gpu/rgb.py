@@ -1,4 +1,4 @@
-"""RGB Swin with all that a GPU backend of ours has: nvJPEG, a resize on the GPU, then the same network and graphs."""
+"""Tuned RGB Swin on a GPU: nvJPEG, a resize on the GPU, then the same network and CUDA graphs as our backend's."""
 
 import contextlib
 import queue
@@ -55,7 +55,7 @@ class _RgbLane:
 
 
 class RgbSwin(Backend):
-    """Files to logits. With `cascade`, the bundle's passes in turn on pictures decoded once; else its last alone."""
+    """Files to logits. With `cascade` the draft goes first, on the same decoded pictures as the full model."""
 
     def __init__(self, bundle: Bundle, backend: str, method: str, cascade: bool) -> None:
         super().__init__(bundle)
@@ -103,9 +103,8 @@ class GpuRgbModel:
 
     def classify(self, data: bytes, /) -> Classification:
         watch = Stopwatch()
-        logits = self._batcher.submit("rgb", {"file": np.array(data, object)})[
-            "logits"
-        ]  # boxed, so that all sizes batch
+        boxed = np.array(data, object)  # so that files of all sizes make one batch
+        logits = self._batcher.submit("rgb", {"file": boxed})["logits"]
         watch.lap("infer")
         return answer(logits, watch)
 

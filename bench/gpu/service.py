@@ -1,4 +1,4 @@
-"""Serves the tuned RGB row as ours is served: several HTTP processes feed one owner of the GPU, in shared memory."""
+"""Serves tuned RGB Swin as ours is served: several HTTP processes pass files to the one that holds the GPU."""
 
 import argparse
 import asyncio

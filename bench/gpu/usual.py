@@ -13,15 +13,15 @@ from torchvision.transforms.v2 import functional
 from ...common.errors import CorruptImage
 from ...models.build import classifier_preset
 from ...models.presets import DEFAULT
-from ...models.weights.pretrained import download
+from ...models.weights.published import download
 from ...models.weights.sources import SWIN_T_WEIGHTS
 from ...runtime.backends.cuda.devices import find_gpus
 from ...runtime.backends.cuda.lane import Lane
 from ...runtime.results import Classification
 from ...runtime.tasks.task import Stopwatch
 from ..baselines import pixels
-from ..baselines.plain import serve_plain
-from ..baselines.weights import SWIN_T
+from ..baselines.classifier_weights import SWIN_T
+from ..baselines.service import serve_plain
 from .answer import answer
 from .nvjpeg import NvjpegDecoder, Undecodable
 

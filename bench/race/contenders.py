@@ -1,36 +1,57 @@
-"""The rows of a race."""
+"""A contender, which is a model or a service to time, and those that a race on a CPU has."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 from ...hub.load import load
 from ..baselines.baseline import Baseline
 from ..baselines.runtimes import REFERENCE, USUAL
 from ..baselines.same_engine import load_twin
-from ..baselines.tuning import Choice
-from .contender import Contender, Role
-from .load import Endpoint
+from .client import Endpoint
+from .report import Role
+from .tuning import Choice
+
+
+class InProcessModel(Protocol):
+    """It also has a method named as its task, which takes an image's bytes on any thread and raises `ImageError`."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Contender:
+    """Contenders that share a name are modes of one row, which gets the best of them for each figure."""
+
+    name: str
+    role: Role
+    load: Callable[[], InProcessModel] | None = None  # to run it in this process
+    service: tuple[str, ...] | Endpoint | None = None  # a module and its arguments, or a service that already runs
+    comparable: bool = True  # whether its classes are the first contender's
+    task: str = "classify"
+    runs_on: str | None = None  # a model of ours says so itself
 
 
 def ours(model: str, backend: str, name: str | None = None) -> Contender:
     service = ("dcformer.cli", "serve", f"--model={model}", f"--backend={backend}")
-    return Contender(name or Path(model).absolute().name, "ours", partial(load, model, backend=backend), service)
+    return Contender(name or Path(model).absolute().name, Role.OURS, partial(load, model, backend=backend), service)
 
 
-def twin(name: str, model: str, backend: str) -> Contender:
+def same_backend(name: str, model: str, backend: str) -> Contender:
     service = ("dcformer.bench.baselines.same_engine", model, backend)
-    return Contender(f"RGB {name} with our tricks", "twin", partial(load_twin, model, backend), service)
+    return Contender(f"RGB {name} with our tricks", Role.SAME_BACKEND, partial(load_twin, model, backend), service)
 
 
 def usual(baseline: Baseline) -> Contender:
-    return _rgb("usual", "reference", baseline, Choice(baseline.graph(), REFERENCE, USUAL), REFERENCE.name)
+    return _rgb("usual", Role.REFERENCE, baseline, Choice(baseline.graph(), REFERENCE, USUAL), REFERENCE.name)
 
 
 def tuned(baseline: Baseline, choices: Sequence[Choice]) -> list[Contender]:
     names = {choice.runtime.name for choice in choices}
     runs_on = "; ".join(names if len(names) == 1 else (f"{each.runtime.name} for {each.mode}" for each in choices))
-    return [_rgb("tuned", "rival", baseline, choice, runs_on) for choice in choices]
+    return [_rgb("tuned", Role.RIVAL, baseline, choice, runs_on) for choice in choices]
 
 
 def _rgb(kind: str, role: Role, baseline: Baseline, choice: Choice, runs_on: str) -> Contender:
@@ -39,4 +60,4 @@ def _rgb(kind: str, role: Role, baseline: Baseline, choice: Choice, runs_on: str
 
 
 def running(endpoint: Endpoint) -> Contender:
-    return Contender(f"service at {endpoint.name}", "rival", service=endpoint)
+    return Contender(f"service at {endpoint.name}", Role.RIVAL, service=endpoint)

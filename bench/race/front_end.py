@@ -1,4 +1,4 @@
-"""The front end alone, beside libjpeg-turbo's scaled decode and resize."""
+"""Times our front end alone, beside libjpeg-turbo's scaled decode and resize."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from ...common.host import core_count
-from ...frontend import image as coefficients
+from ...frontend import image
 from ...frontend.spec import InputSpec
 from ..baselines import pixels
 from .report import FrontEnd, RacePlan
@@ -15,9 +15,9 @@ from .turns import Speed, alternating, call
 
 
 def _ours(data: bytes, spec: InputSpec, threads: int) -> np.ndarray:
-    header = coefficients.probe(data)
+    header = image.probe(data)
     spec = spec.fitted(header.width, header.height)
-    return coefficients.resample(coefficients.read(data, header, spec, threads), spec)
+    return image.resample(image.read(data, header, spec, threads), spec)
 
 
 def _libjpeg_turbo(data: bytes, spec: InputSpec) -> object:

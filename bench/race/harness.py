@@ -1,4 +1,4 @@
-"""Races contenders: first their answers, then their speed, in turns."""
+"""Runs one race: it compares the contenders' answers, then times them one at a time, in rounds."""
 
 import contextlib
 import json
@@ -18,17 +18,17 @@ from ...runtime.bundle.manifest import Manifest
 from ...runtime.model import Model
 from ...runtime.results import Detections
 from ..errors import BadBenchData
-from ..evaluation.quality import SkippedImage, TopClasses, share_sent_on
-from .contender import Contender, InProcessModel
+from ..evaluation.quality import SkippedImage, TopClasses, full_model_share
+from ..progress import Show
+from .client import Clients, ask
+from .contenders import Contender, InProcessModel
 from .front_end import race_front_ends
-from .judging import judge_classes, judge_objects
-from .load import Clients, ask
 from .processes import Service, started
 from .report import Race, RacePlan, Row, runs_on
+from .tasks import RACED
 from .turns import Speed, Turn, alternating, call, stage_means
 from .workloads import Workload, timed_sample
 
-Show = Callable[[str, float], None]  # what is under way, and how much of it is done, from 0 to 1
 Answers = Mapping[Path, TopClasses | Detections | None]  # None: a reply in another form than ours
 PAUSE = 0.05  # seconds between turns, for the last contender's threads to stop spinning
 LEAST_SLICE = 8
@@ -36,7 +36,7 @@ LEAST_SLICE = 8
 
 @dataclass(eq=False)
 class Entrant:
-    """A contender that is up."""
+    """A contender whose model is loaded, or whose service has started."""
 
     contender: Contender
     model: InProcessModel | None
@@ -50,7 +50,7 @@ class Entrant:
         try:
             data = bytes(encoded(file))
             if self.model:
-                return self.work(data, 0) if self.contender.task == "detect" else TopClasses.of(self.work(data))
+                return RACED[self.contender.task].answer(self.work, data)
             return _parsed(ask(self.service.endpoint, data)) if self.service else None
         except ImageError as error:
             return error.with_traceback(None)
@@ -205,9 +205,8 @@ def _judged(
     if len(own) < len(answers):
         return row
     if isinstance(entrant.model, Model) and len(entrant.model.bundle.manifest.passes) > 1:
-        row.sent_on = share_sent_on([*own.values()])
-    if entrant.contender.task == "detect":
-        judge_objects(row, own, theirs if entrant.contender.comparable else {}, workload)
-    elif entrant.contender.comparable:
-        judge_classes(row, own, theirs, workload, labels)
+        row.full_model_share = full_model_share([*own.values()])
+    task, comparable = RACED[entrant.contender.task], entrant.contender.comparable
+    if comparable or task.scored_by_name:
+        task.judge(row, own, theirs if comparable else {}, workload, labels)
     return row

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import psutil
 
 from ..errors import BenchFailed
-from .load import Endpoint
+from .client import Endpoint
 
 START_SECONDS = 900  # a first start compiles kernels or builds engines
 KEPT_SETTINGS = ("DCFORMER_CACHE", "DCFORMER_ISA")  # a service has to run as its model does in this process

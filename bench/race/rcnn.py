@@ -1,4 +1,4 @@
-"""R-CNNs beside the same heads on an RGB backbone: FLOPs, and latency on one picture of the largest size."""
+"""Compares each R-CNN with the same heads on an RGB backbone: FLOPs, and latency on one picture of the largest size."""
 
 import contextlib
 import io
@@ -12,10 +12,10 @@ from ...hub.store import resolve
 from ...models.presets import PRESETS
 from ...models.rcnn.presets import RcnnPreset
 from ...runtime.backends.table import check_backend
-from .harness import Show
+from ..progress import Show
+from ..tables import Table
+from .options import BenchOptions
 from .report import runs_on
-from .suite import BenchOptions
-from .tables import Table
 from .turns import Speed, Turn, alternating, call, stage_means
 
 

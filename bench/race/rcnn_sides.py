@@ -17,7 +17,7 @@ from PIL import Image
 
 from ...common.files import cache_folder, checksum, write_atomically
 from ...export.detection.rcnn import DESIGN, StoredDesign, heads_graph, served_graphs, trunk_graph
-from ...frontend import image as coefficients
+from ...frontend import image
 from ...frontend.spec import InputSpec
 from ...hub.store import RECIPE, resolve
 from ...models.architecture import PATCH
@@ -51,7 +51,7 @@ class Side:
     design: Design
     classes: int
     bundle: Bundle | None = None
-    front_end: Any = coefficients
+    front_end: Any = image
 
     @classmethod
     def of(cls, model: str) -> "Side":

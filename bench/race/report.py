@@ -1,10 +1,12 @@
 """What a run of `bench` found. The JSON, the tables and the chart are all made from it."""
 
-from pydantic import BaseModel, Field, computed_field
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from ...runtime.results import BackendInfo
-from ..evaluation.quality import Accuracy, Agreement, SkippedImage
-from .contender import Role
+from ..evaluation.quality import STORED_AS_SENT_ON, Accuracy, Agreement, Check, SkippedImage
 from .turns import Speed
 
 
@@ -26,7 +28,18 @@ class Difference(BaseModel):
     answer: str
 
 
+class Role(StrEnum):
+    """What a row is there for. The values are those that reports store."""
+
+    REFERENCE = "reference"  # RGB as its publisher runs it; the other rows' answers are compared with its own
+    RIVAL = "rival"  # a tuned RGB model, or the user's service
+    SAME_BACKEND = "twin"  # RGB with our backend, draft and server, so that only the front end differs
+    OURS = "ours"
+
+
 class Row(BaseModel):
+    model_config = ConfigDict(serialize_by_alias=True)
+
     name: str
     role: Role
     runs_on: str | None = None
@@ -38,7 +51,7 @@ class Row(BaseModel):
     agreement: Agreement | None = None
     box_ap: float | None = None
     same_objects: float | None = None
-    sent_on: float | None = None
+    full_model_share: Annotated[float | None, STORED_AS_SENT_ON] = None
     differences: list[Difference] = []
 
     @property
@@ -57,7 +70,7 @@ class Ratio(BaseModel):
 
 
 class FrontEnd(BaseModel):
-    """Milliseconds from a JPEG's bytes to the full pass's input."""
+    """Milliseconds from a JPEG's bytes to the full model's input."""
 
     coding: str
     images: int
@@ -78,7 +91,7 @@ class Race(BaseModel):
 
     @property
     def ours(self) -> Row:
-        return next(row for row in self.rows if row.role == "ours")
+        return next(row for row in self.rows if row.role is Role.OURS)
 
     @computed_field
     @property
@@ -86,7 +99,7 @@ class Race(BaseModel):
         ratios = []
         for row in self.rows:
             ours, theirs = (self.ours.http, row.http) if row.http else (self.ours.in_process, row.in_process)
-            if row.role != "ours" and ours and theirs:
+            if row.role is not Role.OURS and ours and theirs:
                 rounds = [a / b for a, b in zip(ours[-1].rates_by_round, theirs[-1].rates_by_round, strict=True)]
                 ratios.append(
                     Ratio(
@@ -98,15 +111,6 @@ class Race(BaseModel):
                     )
                 )
         return ratios
-
-
-class Check(BaseModel):
-    """A lower precision's answers, beside those of float32 for the same pixels."""
-
-    images: int
-    agreement: float | None  # the same top class, or the same objects; None where neither side found an object
-    logit_error: float | None = None  # a classifier's, relative to the spread of the logits
-    passes: bool
 
 
 class TuningTrial(BaseModel):

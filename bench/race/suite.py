@@ -5,7 +5,7 @@ import gc
 import importlib.metadata
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -14,41 +14,25 @@ from ...common.errors import BackendUnavailable
 from ...common.files import checksum
 from ...common.host import cpu_name
 from ...hub.store import resolve
-from ...models.detr.coco import CATEGORIES
-from ...models.presets import DEFAULT
 from ...runtime.backends.cuda.devices import find_gpus
-from ...runtime.bundle.folder import Bundle
-from ..baselines.baseline import Baseline
+from ...runtime.tasks.table import TASKS
 from ..baselines.runtimes import RUNTIMES
-from ..baselines.tuning import tune
-from ..baselines.weights import RgbWeights
 from ..errors import BadBenchData, BenchFailed
 from ..evaluation.classes import images_in
+from ..progress import Show
+from ..samples import made_up_jpeg, spread
 from . import contenders
-from .contender import Contender
-from .harness import Show, entered, race
-from .load import Endpoint, ask
-from .report import RacePlan, Report, TuningTrial
-from .workloads import Workload, from_folder, from_objects, made_up, made_up_jpeg, spread
+from .client import ask
+from .harness import entered, race
+from .options import BenchOptions
+from .report import Report, TuningTrial
+from .tasks import RACED
+from .tuning import tune
+from .workloads import Workload, made_up
 
 LEAST_CALIBRATION, MOST_CALIBRATION = 32, 100  # images
 BUSY = 15  # per cent of the processors' time
 LIBRARIES = ("dcformer", "numba", "pillow", "onnxruntime", "onnxruntime-gpu", "openvino", "nncf", "torch", "uvicorn")
-
-
-@dataclass(frozen=True)
-class BenchOptions:
-    folders: Sequence[Path] = ()  # none: made-up pictures
-    models: Sequence[str] = (DEFAULT, "dcformer-swin-t")  # ratios are given for the first
-    device: str = "auto"  # or "cpu" or "gpu"
-    against: Endpoint | None = None
-    baseline: str | None = None
-    architecture: str | None = None
-    calibration: Path | None = None
-    limit: int = 200
-    plan: RacePlan = field(default_factory=RacePlan)
-    gpu_backends: Sequence[str] = ()  # none: those that suit the GPU
-    rgb_weights: Path | None = None  # for the GPU's timm rows, in place of a download
 
 
 def run(options: BenchOptions, show: Show) -> Report:
@@ -59,35 +43,33 @@ def run(options: BenchOptions, show: Show) -> Report:
     if len({bundle.name for bundle in bundles}) < len(bundles):
         raise BenchFailed("two of the models have one name; a bundle's name is its folder's, so rename one")
     if len({bundle.manifest.task for bundle in bundles}) > 1:
-        raise BenchFailed("expected classifiers or detectors, got both; race them one kind at a time")
+        raise BenchFailed("expected models of one task, got several; race them one task at a time")
     manifest, notes = bundles[0].manifest, []
-    detecting = manifest.task == "detect"
+    if (task := RACED.get(manifest.task)) is None:
+        raise BenchFailed(f"expected {' or '.join(TASKS[name].noun for name in RACED)}, got {bundles[0].name}")
+    on_gpu = on_gpu and task.races_on_gpu
     with tempfile.TemporaryDirectory(prefix="dcformer-bench-") as scratch:
         show("gathering images", 0)
-        set_aside = 0 if (on_gpu and not detecting) or options.calibration else LEAST_CALIBRATION
-        workloads = [
-            from_objects(folder, options.limit, set_aside, bundles)
-            if detecting
-            else from_folder(folder, manifest.labels, options.limit, set_aside, bundles)
-            for folder in options.folders
-        ] or made_up(Path(scratch))
+        set_aside = 0 if on_gpu or options.calibration else LEAST_CALIBRATION
+        workloads = [task.workload(folder, options.limit, set_aside, bundles) for folder in options.folders]
+        workloads = workloads or made_up(Path(scratch))
         candidates: list[TuningTrial] = []
-        if on_gpu and not detecting:
+        if on_gpu:
             from ..gpu import nvjpeg
-            from ..gpu import rows as gpu
+            from .gpu import gpu_contenders
 
-            rows = gpu.contenders(options.models, options.gpu_backends, options.rgb_weights)
+            rows = gpu_contenders(options.models, options.gpu_backends, options.rgb_weights)
             notes.append(f"The RGB rows get the best of nvJPEG's methods: {', '.join(nvjpeg.working_methods())}.")
         else:
             calibration = calibration_files(options.calibration, workloads)
             show("preparing the RGB model, which takes a minute the first time", 0)
-            baseline, own = _detector_rows(options, bundles) if detecting else _classifier_rows(options, bundles, notes)
-            calibration = spread(calibration, baseline.most_calibrated)
+            cpu = task.cpu_rows(options, bundles)
+            calibration = spread(calibration, cpu.baseline.most_calibrated)
             raced = [file for workload in workloads for file in workload.files]
-            choices, candidates = tune(baseline, calibration, raced, options.plan, show)
-            notes += _calibration_note(calibration, candidates)
-            rgb = [contenders.usual(baseline), *contenders.tuned(baseline, choices)]
-            rows = [replace(row, comparable=detecting or own[0].comparable) for row in rgb] + own
+            choices, candidates = tune(cpu.baseline, calibration, raced, options.plan, show)
+            notes += [*cpu.notes, *_calibration_note(calibration, candidates)]
+            rgb = [contenders.usual(cpu.baseline), *contenders.tuned(cpu.baseline, choices)]
+            rows = [replace(row, comparable=cpu.comparable) for row in rgb] + cpu.ours
         rows += [contenders.running(options.against)] if options.against else []
         with entered([replace(row, task=manifest.task) for row in rows], show) as entrants:
             gc.collect()
@@ -114,31 +96,6 @@ def _on_gpu(options: BenchOptions) -> bool:
             raise
         return False
     return True
-
-
-def _detector_rows(options: BenchOptions, bundles: Sequence[Bundle]) -> tuple[Baseline, list[Contender]]:
-    """The RGB rows run on the CPU, so ours do too."""
-    from ..baselines.detr_weights import DetrWeights
-
-    if options.device == "gpu" or options.baseline:
-        raise BenchFailed("detectors race against RGB DETR on the CPU; leave out --device and --baseline")
-    return DetrWeights(), [
-        replace(contenders.ours(model, "cpu"), comparable=bundle.manifest.indices == tuple(CATEGORIES))
-        for model, bundle in zip(options.models, bundles, strict=True)
-    ]
-
-
-def _classifier_rows(
-    options: BenchOptions, bundles: Sequence[Bundle], notes: list[str]
-) -> tuple[Baseline, list[Contender]]:
-    weights = RgbWeights(options.baseline, options.architecture, bundles[0].manifest.weights)
-    own = [contenders.twin(weights.original, options.models[0], "cpu")]
-    own += [contenders.ours(model, "cpu") for model in options.models]
-    theirs = weights.recipe.classes
-    if {len(bundle.manifest.labels) for bundle in bundles} == {theirs}:
-        return weights, own
-    notes.append(f"No answers are compared: the RGB weights have {theirs} classes, and one of our models has not.")
-    return weights, [replace(row, comparable=False) for row in own]
 
 
 def _calibration_note(calibration: Sequence[Path], candidates: Sequence[TuningTrial]) -> list[str]:

@@ -1,4 +1,4 @@
-"""One timed turn of one contender, and the figures that several turns give."""
+"""Times one contender for a short while, which is a turn, and gives latency and throughput from several turns."""
 
 import itertools
 import time

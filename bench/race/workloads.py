@@ -1,6 +1,5 @@
 """The images of one race: a user's folder, or made-up pictures."""
 
-import io
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,10 +17,11 @@ from ...training.detection.layouts import is_coco
 from ..errors import BadBenchData
 from ..evaluation.classes import images_in, true_classes
 from ..evaluation.unseen import trained_classes, trained_objects
+from ..samples import WEB_SIZE, spread
 
 TIMED_FILES, TIMED_BYTES = 250, 128 << 20  # so that a run's length does not grow with the folder
 TIMED_SCENES = 24  # for detectors, which take some 30 times as long
-MADE_UP = {"web": ((500, 375), 24), "1080p": ((1920, 1080), 8), "12mp": ((4032, 3024), 4)}
+MADE_UP = {"web": (WEB_SIZE, 24), "1080p": ((1920, 1080), 8), "12mp": ((4032, 3024), 4)}
 
 
 @dataclass(frozen=True)
@@ -36,22 +36,14 @@ class Workload:
     most_timed: int = TIMED_FILES
 
 
-def spread(files: Sequence[Path], count: int) -> list[Path]:
-    """At most `count` of them, evenly spaced."""
-    count = min(count, len(files))
-    return [files[n * len(files) // count] for n in range(count)]
-
-
 def timed_sample(files: Sequence[Path], most: int = TIMED_FILES) -> list[Path]:
     size = sum(file.stat().st_size for file in files)
     return spread(files, min(most, math.ceil(len(files) * TIMED_BYTES / size)))
 
 
-def from_folder(
-    folder: Path, labels: Sequence[str], limit: int, set_aside: int = 0, bundles: Sequence[Bundle] = ()
-) -> Workload:
-    """Files that one of `bundles` was trained on are raced, but have no truth."""
-    found = images_in(folder)
+def from_folder(folder: Path, limit: int, set_aside: int, bundles: Sequence[Bundle]) -> Workload:
+    """Subfolders name the first bundle's classes. Files that any bundle was trained on are raced, but not scored."""
+    found, labels = images_in(folder), bundles[0].manifest.labels
     files = _raced(found, limit, set_aside)
     truths, notes = {}, _share_raced(files, found)
     if len(labels) > 1 and any(file.parent != folder for file in files):
@@ -66,7 +58,7 @@ def from_folder(
     return Workload(folder.resolve().name, files, truths, sorted({*found} - {*files}), " ".join(notes) or None)
 
 
-def from_objects(folder: Path, limit: int, set_aside: int = 0, bundles: Sequence[Bundle] = ()) -> Workload:
+def from_objects(folder: Path, limit: int, set_aside: int, bundles: Sequence[Bundle]) -> Workload:
     """A COCO data set's validation images, or any folder of photos. The data set's other images are spare."""
     split = validation_split(folder) if is_coco(folder) else None
     found = [picture.path for picture in split.pictures] if split else images_in(folder)
@@ -93,11 +85,6 @@ def _share_raced(files: Sequence[Path], found: Sequence[Path]) -> list[str]:
 def _left_out(trained: set[Path], files: Sequence[Path]) -> list[str]:
     count = len(trained.intersection(files))
     return [f"Every row's accuracy leaves out the {count} that one of our models was trained on."] if count else []
-
-
-def made_up_jpeg(seed: int) -> bytes:
-    dead_leaves(*MADE_UP["web"][0], seed).save(file := io.BytesIO(), "JPEG", quality=90)
-    return file.getvalue()
 
 
 def made_up(folder: Path) -> list[Workload]:

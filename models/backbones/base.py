@@ -1,4 +1,4 @@
-"""What DCFormer asks of a transformer."""
+"""The base class of DCFormer's backbones, and the residual connection that they share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Stages of transformer blocks on a map, with a strided convolution between them: the frame of NAT and Focal."""
+"""What NAT and Focal share: stages of transformer blocks, with a strided convolution between them."""
 
 from abc import abstractmethod
 

@@ -1,7 +1,6 @@
 """The Swin backbone (Liu et al., 2021), on tokens and with no patch embedding. Parameters are named as in timm."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,24 +10,8 @@ from torch import Tensor, nn
 
 from ..architecture import SwinShape
 from .base import MASKED, Backbone, Residual, drop_rates
-from .windows import Padded, merged_places, padded_windows, relative_offsets, window_layout, window_regions
-
-
-@dataclass(frozen=True)
-class Grid:
-    rows: int
-    columns: int
-    largest: int  # window
-
-    @property
-    def window(self) -> int:
-        return max(n for n in range(1, self.largest + 1) if self.rows % n == self.columns % n == 0)
-
-    def shift(self, block: int) -> int:
-        return self.window // 2 if block % 2 and min(self.rows, self.columns) > self.window else 0
-
-    def layout(self, block: int) -> np.ndarray:
-        return window_layout(self.rows, self.columns, self.window, self.shift(block))
+from .layouts import Grid, StageOrders, relative_offsets, stage_orders, window_regions
+from .windows import Padded, padded_windows
 
 
 class WindowAttention(nn.Module):
@@ -121,21 +104,13 @@ class PatchMerging(nn.Module):
 
 
 class SwinStage(nn.Module):
-    def __init__(
-        self, width: int, drops: Sequence[float], heads: int, grid: Grid, layout: np.ndarray, merges: bool
-    ) -> None:
-        """`layout` is the order that tokens arrive in, and `self.layout` the one that they leave in."""
+    def __init__(self, width: int, drops: Sequence[float], heads: int, orders: StageOrders) -> None:
         super().__init__()
-        self.downsample: nn.Module = nn.Identity()
-        if merges:
-            self.downsample = PatchMerging(width // 2, layout.argsort()[merged_places(grid.layout(0), grid.columns)])
-            layout = grid.layout(0)
+        self.grid, self.layout = orders.grid, orders.layout
+        self.downsample = nn.Identity() if orders.merge is None else PatchMerging(width // 2, orders.merge)
         self.blocks = nn.Sequential()
-        for index, drop in enumerate(drops):
-            order = layout.argsort()[grid.layout(index)]
-            self.blocks.append(SwinBlock(width, heads, grid, grid.shift(index), order, drop))
-            layout = grid.layout(index)
-        self.grid, self.layout = grid, layout
+        for index, (order, drop) in enumerate(zip(orders.blocks, drops, strict=True)):
+            self.blocks.append(SwinBlock(width, heads, self.grid, self.grid.shift(index), order, drop))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.blocks(self.downsample(x))
@@ -158,12 +133,8 @@ class Swin(Backbone):
     def __init__(self, shape: SwinShape, rows: int, columns: int, drop: float = 0) -> None:
         super().__init__()
         self.widths = tuple(shape.width << level for level in range(len(shape.depths)))
-        self.stages: list[SwinStage] = []
-        layout = np.arange(rows * columns)
-        for level, (drops, heads) in enumerate(zip(drop_rates(drop, shape.depths), shape.heads, strict=True)):
-            grid = Grid(rows >> level, columns >> level, shape.window)
-            self.stages.append(SwinStage(self.widths[level], drops, heads, grid, layout, merges=level > 0))
-            layout = self.stages[-1].layout
+        stages = self.widths, drop_rates(drop, shape.depths), shape.heads, stage_orders(shape, rows, columns)
+        self.stages = [SwinStage(*stage) for stage in zip(*stages, strict=True)]
         self.layers = nn.Sequential(*self.stages)
         self.norm = nn.LayerNorm(self.widths[-1])
 

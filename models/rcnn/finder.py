@@ -1,4 +1,4 @@
-"""From a pyramid to objects: all of the network that needs non-maximum suppression or RoIAlign."""
+"""From the feature pyramid to boxes, scores and masks: all that needs non-maximum suppression or RoIAlign."""
 
 from collections.abc import Sequence
 from typing import cast

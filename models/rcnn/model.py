@@ -1,4 +1,4 @@
-"""The whole detector: a trunk whose shapes follow from the input's alone, and the finder behind it."""
+"""The whole detector. Its trunk is the backbone and the feature pyramid, and its finder turns those into objects."""
 
 from collections.abc import Sequence
 

@@ -13,8 +13,6 @@ from ..options import TIMM
 from ..presets import Preset, weights_of
 from .arrays import converted
 from .convert import as_model, load_rgb, tensors_of
-from .published import DownloadFailed as DownloadFailed
-from .published import download as download
 from .published import download_failure, published_arrays, with_timm_names
 from .sources import Pretrained
 

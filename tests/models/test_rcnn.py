@@ -17,7 +17,7 @@ def test_a_preset_costs_what_it_states(preset):
 
 
 @pytest.mark.parametrize("stride", [4, 8])
-def test_one_crop_of_the_atlas_is_roi_align_on_each_boxs_own_level(stride):
+def test_one_crop_of_the_whole_pyramid_is_roi_align_on_each_boxs_own_level(stride):
     torch.manual_seed(0)
     pyramid = [torch.randn(2, 3, 240 >> level, 256 >> level) for level in range(4)]
     cells = torch.tensor([[0, 0, 9, 20], [229, 213, 256, 240], [0, 212, 28, 240], [156, 0, 256, 90], [0, 0, 256, 240]])

@@ -11,7 +11,7 @@ from PIL import Image
 from shapes import DISC, SCENES, WEDGE, edit, reduced, write_shapes
 from typer.testing import CliRunner
 
-from dcformer.bench.evaluation import classification as evaluation
+from dcformer.bench.evaluation import classification
 from dcformer.bench.evaluation.classes import true_classes
 from dcformer.bench.evaluation.unseen import unseen_classes, unseen_objects
 from dcformer.cli.main import app
@@ -123,7 +123,7 @@ def test_a_model_with_one_logit_is_right_where_its_score_falls_on_the_right_side
         info=ModelInfo(backend="", precision="", device="", name="", task="classify", classes=1, weights=""),
         classify_each=lambda _: (Classification(model="", width=1, height=1, predictions=each) for each in replies),
     )
-    result = evaluation.evaluate(model, true_classes(Path(), scores, model.labels), lambda *_: None)
+    result = classification.evaluate(model, true_classes(Path(), scores, model.labels), lambda *_: None)
     assert result.top1 == 0.75
     assert [tuple(dict(each).values()) for each in result.mistakes] == [("Cracked/b", "cracked", "not cracked", 0.8)]
 

@@ -1,5 +1,4 @@
 import contextlib
-import functools
 import os
 import pty
 import re
@@ -12,39 +11,24 @@ import sys
 import pytest
 import torch
 from filelock import FileLock
+from forked import forked, kill_after_step_7
 from lessons import arguments, checkpoint, small, write_classes
-from service import DCFORMER, environment, free_port
+from service import environment, free_port
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dcformer.models.weights.trained import Trained
-from dcformer.training import run as runs
+from dcformer.training import distributed
 from dcformer.training.classification.objective import Objective
 from dcformer.training.detection.recipes import find_recipe
 from dcformer.training.errors import BadRun, Diverged
 from dcformer.training.report import ClassificationReport
+from dcformer.training.run import save_checkpoint
 from dcformer.training.schedule import OptimiserSchedule
 from dcformer.training.settings import RunSettings
 from dcformer.training.tasks import export_command, train
 
 # Everything that draws random numbers is on: RandAugment, mixup, erasing and stochastic depth.
 RANDOM = {"recipe": "no-decoder", "lr": 1e-3, "epochs": 3}
-KILLED = """
-import os, signal, sys
-from dcformer.cli.main import main
-from dcformer.training.loop import Loop
-
-learn = Loop.learn
-def learn_until_killed(self, loaded):
-    loss = learn(self, loaded)
-    if self.step == 5:
-        self.saved_at -= 1e6
-    if self.step == 7:
-        self.curves.flush()
-        os.kill(os.getpid(), signal.SIGKILL)
-    return loss
-Loop.learn = learn_until_killed
-main()
-"""
 
 
 def curve(run, name):
@@ -64,14 +48,15 @@ def finished(colours, tmp_path):
 def test_a_run_killed_within_an_epoch_resumes_to_the_very_same_weights(colours, tmp_path):
     settings = small(colours, **RANDOM)
     report = train(settings, tmp_path / "whole")
-    command = [sys.executable, "-P", "-c", KILLED, *arguments(settings, tmp_path / "cut")]
-    assert subprocess.run(command, env=environment(OMP_NUM_THREADS="1")).returncode == -signal.SIGKILL
+    with forked(arguments(settings, tmp_path / "cut"), tmp_path / "log", first=kill_after_step_7) as killed:
+        pass
+    assert killed.exitcode == -signal.SIGKILL
     assert checkpoint(tmp_path / "cut")["step"] == 5  # an epoch has four
 
     bare = RunSettings(preset=settings.preset, data=colours, workers=1)  # the run remembers its options
-    command = [*DCFORMER, *arguments(bare, tmp_path / "cut"), "--resume"]  # its loader forks, which pytest must not
-    resumed = subprocess.run(command, env=environment(OMP_NUM_THREADS="1"), capture_output=True, text=True)
-    assert "\n".join(report[:-1]) in resumed.stdout, resumed.stderr
+    with forked([*arguments(bare, tmp_path / "cut"), "--resume"], tmp_path / "log"):  # pytest must not fork a loader
+        pass
+    assert "\n".join(report[:-1]) in (tmp_path / "log").read_text()
     whole, cut = (Trained.load(tmp_path / name).state for name in ("whole", "cut"))
     torch.testing.assert_close(cut, whole, rtol=0, atol=0)
     for name, steps in ("loss/total", range(1, 13)), ("validation/accuracy", (4, 8, 12)):
@@ -143,7 +128,7 @@ def test_a_folder_that_holds_no_run_is_left_as_it_is(colours, tmp_path):
 
 def test_a_checkpoint_that_cannot_be_used_is_named(colours, finished):
     torch.save(checkpoint(finished) | {"format_version": 2}, finished / "checkpoint.pt")
-    with pytest.raises(BadRun, match=r"expected format_version 1 in .*checkpoint.pt, got 2"):
+    with pytest.raises(BadRun, match=r"checkpoint\.pt has format 2, newer than 1"):
         train(small(colours), finished, resume=True)
     os.truncate(finished / "checkpoint.pt", 5000)
     with pytest.raises(BadRun, match=r"checkpoint\.pt is damaged"):
@@ -155,7 +140,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(finished):
     before = contents(finished)
     (finished / ".checkpoint.pt.partial").symlink_to("/dev/full")
     with pytest.raises(BadRun, match=r"cannot write .*checkpoint.pt: No space left"):
-        runs.save_checkpoint(finished, checkpoint(finished))
+        save_checkpoint(finished, checkpoint(finished))
     assert contents(finished) == before
 
 
@@ -182,22 +167,23 @@ def test_it_learns_in_each_precision(colours, tmp_path, precision):
 
 
 def test_a_terminal_gets_a_progress_bar_and_ctrl_c_says_how_to_go_on(colours, tmp_path):
-    ours, theirs = pty.openpty()
-    command = [*DCFORMER, *arguments(small(colours, epochs=10_000), tmp_path)]
-    hearing = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
-    env = environment(TERM="xterm")
-    with subprocess.Popen(command, env=env, stderr=theirs, stdout=subprocess.PIPE, preexec_fn=hearing) as process:
-        os.close(theirs)
-        shown = b""
-        with os.fdopen(ours, "rb", 0) as terminal, contextlib.suppress(OSError):  # how Linux ends a terminal's output
-            while more := terminal.read(4096):
-                if b"epoch 2/" in shown + more and b"epoch 2/" not in shown:
-                    process.send_signal(signal.SIGINT)
-                shown += more
-        assert process.communicate()[0] == b""
-    assert re.search(r"epoch 1/10000  loss \d.*━.*100%", shown.decode())
-    assert (process.returncode, b"with --resume" in shown, b"Traceback" in shown) == (130, True, False)
-    assert checkpoint(tmp_path)["step"] >= 4
+    (ours, theirs), shown = pty.openpty(), b""
+    words = arguments(small(colours, epochs=10_000), tmp_path / "run")
+    with (
+        forked(words, tmp_path / "output", errors=os.ttyname(theirs), TERM="xterm") as process,
+        os.fdopen(ours, "rb", 0) as terminal,
+        contextlib.suppress(OSError),  # how Linux ends a terminal's output
+    ):
+        while more := terminal.read(4096):
+            if not shown:  # the process now holds the terminal itself
+                os.close(theirs)
+            if b"epoch 2/" in shown + more and b"epoch 2/" not in shown:
+                os.kill(process.pid, signal.SIGINT)
+            shown += more
+    assert (tmp_path / "output").read_text() == ""
+    assert re.search(r"━.*4/4.*epoch 1/10000  loss \d", shown.decode())
+    assert (process.exitcode, b"with --resume" in shown, b"Traceback" in shown) == (130, True, False)
+    assert checkpoint(tmp_path / "run")["step"] >= 4
 
 
 @pytest.mark.parametrize("name", ["my birds", "it's $HOME; ls", "-v"])
@@ -228,7 +214,7 @@ def test_a_detector_gets_3000_steps_on_a_small_set(images, options, expected):
 
 
 def test_a_tiny_input_trains_in_float32_where_the_cpu_would_take_bfloat16(colours, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(distributed, "cpu_features", lambda: {"avx512bf16"})
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with caplog.at_level("INFO", "dcformer"):
         train(small(colours, precision="auto", epochs=1), tmp_path)

@@ -1,1 +1,1 @@
-"""Finds the frequency channels that matter most, as DenseDCT does."""
+"""`dcformer select`: finds the frequency channels that matter most, as DenseDCT does."""

@@ -1,4 +1,4 @@
-"""DenseDCT's channel selection: how much a ResNet that reads all frequencies makes of each one alone."""
+"""Trains a ResNet on all frequency channels, then measures with GradCAM how strongly it responds to each alone."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from ..classification.task import ClassifierTraining
 from ..files import write_record
 from ..settings import RunSettings
 from ..tasks import trained
-from .selection import HEAT, Heat
+from .heat import HEAT, Heat
 
 
 def grad_cam(model: Classifier, coefficients: Tensor, label: int) -> Tensor:

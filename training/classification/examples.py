@@ -16,7 +16,7 @@ from ..data.splits import split_classes, split_copies_together
 from ..distributed import Distributed
 from ..errors import BadData
 from ..settings import RunSettings
-from .store import Store
+from .cache import ImageCache
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +40,8 @@ class Examples:
 class Inspection:
     """Has every image decoded before the first step, and names those that fail."""
 
-    def __init__(self, listing: Listing, store: Store, distributed: Distributed) -> None:
-        self.store, self.distributed = store, distributed
+    def __init__(self, listing: Listing, cache: ImageCache, distributed: Distributed) -> None:
+        self.cache, self.distributed = cache, distributed
         self.broken: set[Path] = set()
         self._read: set[tuple[Path, bool]] = set()
         files = files_of(listing.train) + files_of(listing.val or {})
@@ -49,7 +49,7 @@ class Inspection:
 
     def usable(self, classes: Classes, validation: bool) -> Classes:
         files = [path for path in files_of(classes) if (path, validation) not in self._read]
-        reasons = self._each(lambda path: self.store.admit(path, validation), files, "reading images")
+        reasons = self._each(lambda path: self.cache.admit(path, validation), files, "reading images")
         broken = {path: reason for path, reason in zip(files, reasons, strict=True) if reason}
         name_skipped(broken)
         self.broken.update(broken)
@@ -67,14 +67,14 @@ class Inspection:
 
 
 def gather_examples(
-    settings: RunSettings, store: Store, distributed: Distributed, began_on: Callable[[str], bool] = lambda _: True
+    settings: RunSettings, cache: ImageCache, distributed: Distributed, began_on: Callable[[str], bool] = lambda _: True
 ) -> Examples:
     """`began_on` says whether a fingerprint is that of the run's checkpoint."""
     listing = list_data(settings.data, format1.images) if settings.format1 else list_data(settings.data)
     name_skipped(listing.strays)
     if listing.val is not None:
         settings.refuse("val_share", by="data that has a val/ folder")
-    inspection = Inspection(listing, store, distributed)
+    inspection = Inspection(listing, cache, distributed)
     if settings.format1:
         examples = format1.as_begun(
             inspection.digests,

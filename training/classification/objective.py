@@ -12,14 +12,16 @@ from torch.nn import functional
 from ...models.classifier import Classifier
 from ...models.decoder import Decoder
 from ...models.transform import to_coefficients
-from ...models.weights.pretrained import DownloadFailed, download
+from ...models.weights.published import DownloadFailed, download
 from ...models.weights.sources import Pretrained
 from .augment import Augmentation
 
 ALPHA, BETA = 0.1, 0.01
 SMOOTHING = 0.1
 PERCEPTUAL_WEIGHTS = Pretrained(
-    "timm/resnet18.a1_in1k", "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"
+    "timm/resnet18.a1_in1k",
+    "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
+    "491b427b45c94c7fb0e78b5474cc919aff584bbf",
 )
 
 

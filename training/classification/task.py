@@ -1,4 +1,4 @@
-"""Classification, for the shared loop."""
+"""What the training loop needs for a classifier: its batches, its validation, and the files that it leaves."""
 
 import logging
 from collections import Counter
@@ -25,15 +25,15 @@ from ..report import REPORT, ClassificationReport
 from ..run import CACHE, began_on
 from ..settings import RunSettings
 from ..task import Groups, TrainingTask
+from .cache import ImageCache
 from .examples import gather_examples
 from .head import fit_head, head_input
 from .objective import SMOOTHING, Objective
 from .plan import make_plan
-from .store import Store
 
 log = logging.getLogger(__name__)
 
-_PROBED = 400  # images for a new head, or 20 of each class where that is more
+_HEAD_IMAGES = 400  # images for a new head, or 20 of each class where that is more
 _QUICKER = 5  # the rate of a new head, and of biases and norms, over that of the pretrained matrices
 
 
@@ -42,8 +42,8 @@ class ClassifierTraining(TrainingTask):
         self.settings, self.folder, self.distributed = settings, folder, distributed
         self.plan = make_plan(settings)
         recipe, architecture = self.plan.recipe, self.plan.architecture
-        self.store = Store(folder / CACHE, architecture.spec)
-        self.examples = gather_examples(settings, self.store, distributed, began_on(folder))
+        self.cache = ImageCache(folder / CACHE, architecture.spec)
+        self.examples = gather_examples(settings, self.cache, distributed, began_on(folder))
         self.augment = recipe.augmentation.of_picture(architecture.spec)
 
         self.model = build(architecture, len(self.examples.labels), recipe.drop_path)
@@ -63,7 +63,7 @@ class ClassifierTraining(TrainingTask):
 
     def batch(self, indices: Sequence[int]) -> tuple[Tensor, Tensor]:
         paths, labels = zip(*(self.examples.train[index] for index in indices), strict=True)
-        return torch.stack([self.augment(self.store.picture(path)) for path in paths]), torch.tensor(labels)
+        return torch.stack([self.augment(self.cache.picture(path)) for path in paths]), torch.tensor(labels)
 
     def spread(self, count: int) -> list[int]:
         """Up to that many training examples, taken from each class in turn."""
@@ -78,13 +78,13 @@ class ClassifierTraining(TrainingTask):
         if self.plan.source is None:
             return
         load_pretrained(self.model, self.plan.source)
-        self.probe(_PROBED, SMOOTHING)
+        self.refit_head(_HEAD_IMAGES, SMOOTHING)
 
     def settle(self) -> None:
         if self.plan.recipe.refits_head:
-            self.probe(max(_PROBED, self.count // 2), smoothing=0)  # or its scores would be too modest
+            self.refit_head(max(_HEAD_IMAGES, self.count // 2), smoothing=0)  # or its scores would be too modest
 
-    def probe(self, images: int, smoothing: float) -> None:
+    def refit_head(self, images: int, smoothing: float) -> None:
         head = self.model.head
         if not isinstance(head, nn.Linear) or head.bias is None:  # a few of timm's networks end otherwise
             return
@@ -113,7 +113,7 @@ class ClassifierTraining(TrainingTask):
         val, logits = self.to_validate(self.examples.val, last), []
         with ThreadPoolExecutor(self.distributed.cores) as pool, progress_bar(self.distributed.first) as bar:
             for indices in bar.track(self._in_parts(self.distributed.share(range(len(val)))), description="validation"):
-                coefficients = np.stack(list(pool.map(self.store.coefficients, (val[n].path for n in indices))))
+                coefficients = np.stack(list(pool.map(self.cache.coefficients, (val[n].path for n in indices))))
                 logits.append(self.model(self.distributed.move(torch.from_numpy(coefficients))).cpu())
         answers, truths = torch.cat(self.distributed.gather(logits)), torch.tensor([label for _, label in val])
         scores, best = answers.softmax(1).max(1)

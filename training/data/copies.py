@@ -1,4 +1,4 @@
-"""Copies of a file, known by its bytes."""
+"""Finds duplicate images by a hash of their bytes, so that none is both trained and validated on."""
 
 import hashlib
 import logging

@@ -1,16 +1,18 @@
 """A data folder's layout: class folders alone, or under `train/` and `val/`."""
 
+import functools
 import logging
 import mimetypes
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from ...frontend.sources import images_under
+from ...frontend.sources import Skipped, images_under
 from ..errors import BadData
 from ..files import RECORD
 
@@ -69,7 +71,8 @@ def list_data(folder: Path, images: Finder | None = None) -> Listing:
 def _is_split(train: Path, alone: bool) -> bool:
     """Whether a folder named `train` holds classes, rather than pictures of trains."""
     folders = sum(path.is_dir() and not is_hidden(path) for path in train.iterdir())
-    return folders > (sum(path.parent == train for path in images_under(train)) if alone and folders else 0)
+    own = takewhile(lambda path: path.parent == train, images_under(train))  # they come before its subfolders'
+    return folders > (len(list(own)) if alone and folders else 0)
 
 
 def class_folders(folder: Path, strays: Strays, images: Finder | None = None) -> Classes:
@@ -96,25 +99,34 @@ def _label(folder: Path) -> str:
 
 def _images(folder: Path, strays: Strays) -> list[Path]:
     """Those of one class. Formats that cannot be read count too: they are images that their class loses."""
-    found = set(images_under(folder))
+    skipped: dict[Path, Skipped] = {}
+    found = set(images_under(folder, skipped.__setitem__))
     holders = {parent for path in {path.parent for path in found} for parent in (path, *path.parents)}
 
-    def under(holder: Path) -> Iterator[Path]:
-        for path in sorted(holder.iterdir()):
-            if is_hidden(path):
-                strays[path] = "hidden"
-            elif path in found or (named_as_image(path) and path.is_file()):
-                yield path
-            elif path not in holders:
-                strays[path] = "a folder with no images of its own" if path.is_dir() else "not an image"
-            elif (path / RECORD).exists():
-                strays[path] = _A_RUN
-            elif path.is_symlink() and _leads_to_other_classes(path, folder):
-                strays[path] = "a link to other classes"
-            else:
-                yield from under(path)
+    @functools.cache
+    def is_passed_over(subfolder: Path) -> bool:
+        """Only the outermost is named."""
+        if folder not in subfolder.parents:
+            return False
+        if is_passed_over(subfolder.parent):
+            return True
+        if is_hidden(subfolder):
+            strays[subfolder] = Skipped.HIDDEN
+        elif subfolder not in holders:
+            strays[subfolder] = "a folder with no images of its own"
+        elif (subfolder / RECORD).exists():
+            strays[subfolder] = _A_RUN
+        elif subfolder.is_symlink() and _leads_to_other_classes(subfolder, folder):
+            strays[subfolder] = "a link to other classes"
+        return subfolder in strays
 
-    return list(under(folder))
+    images = []
+    for path in sorted(path for path in (*found, *skipped) if not is_passed_over(path.parent)):
+        if path in found or (not is_hidden(path) and named_as_image(path) and path.is_file()):
+            images.append(path)
+        else:
+            strays[path] = skipped[path]
+    return images
 
 
 def _leads_to_other_classes(link: Path, own: Path) -> bool:

@@ -1,4 +1,7 @@
-"""The images of a run whose record has format 1. It resumes on those, though today's readers take more."""
+"""Lists the images that the first release would have used, so that its runs resume on the same data.
+
+Such a run has `format_version` 1 in its `run.json`. Later versions read more kinds of image.
+"""
 
 import io
 from collections.abc import Callable, Iterable, Iterator

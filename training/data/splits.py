@@ -1,4 +1,4 @@
-"""Which images a run holds out, where the data has no validation set. Each function gives the rest first."""
+"""Holds out images for validation where the data has no such set. Each function gives the training set first."""
 
 import hashlib
 import os

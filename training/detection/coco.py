@@ -15,18 +15,18 @@ from pycocotools import mask as coco_mask
 from pydantic import TypeAdapter, ValidationError
 
 from ...common.errors import ImageError
-from ...frontend.decoding import whole_picture
 from ...frontend.formats.pillow import Outline
 from ...frontend.geometry import is_transposed
 from ...frontend.image import probe, read
 from ...frontend.sources import encoded
+from ...frontend.spec import whole_picture
 from ..data.copies import digest
 from ..errors import BadData
 from .coordinates import UNKNOWN, Stated, wrong_convention
+from .labelling_tools import as_drawn, is_label_studio, label_studio_frame
 from .layouts import find_annotations, image_finder
 from .regions import Box, Region, extent, from_pixels, parse_region, to_pixels, to_rle
 from .schema import Annotation, CocoFile, ImageEntry
-from .tools import as_drawn, is_label_studio, label_studio_frame
 
 log = logging.getLogger(__name__)
 MOST_LOST = 0.1  # the share of a split's images that may be missing or broken
@@ -71,20 +71,54 @@ def validation_split(data: Path) -> Split:
     return read_split(file)
 
 
-def read_split(file: Path, literal: bool = False) -> Split:
-    """An image that cannot be used is named and left out. A wrong annotation stops the reading.
+def read_split(file: Path) -> Split:
+    """An image that cannot be used is named and left out. A wrong annotation stops the reading."""
+    return _named_skipped(_labelled(_read(file), literal=False))
 
-    A `literal` reading knows no tool's conventions and looks for no other format's. Runs of format 1 began on that.
-    """
+
+def read_literally(file: Path) -> tuple[Split, Split | BadData]:
+    """The split as runs of format 1 read it, with no regard to any tool's conventions; and what `read_split` gives."""
+    source = _read(file)
+    literal = _named_skipped(_labelled(replace(source, annotations=source.annotations.copy()), literal=True))
+    try:
+        return literal, _labelled(source, literal=False)
+    except BadData as error:
+        return literal, error
+
+
+@dataclass(frozen=True)
+class _Source:
+    """An annotation file and its images, as read from the disk."""
+
+    file: Path
+    content: CocoFile
+    annotations: dict[int | str, list[tuple[int, Annotation]]]  # by image; labelling empties it, to free the memory
+    paths: list[Path]
+    outlines: Sequence[Outline | ImageError]
+    digests: Sequence[str]
+
+
+def _read(file: Path) -> _Source:
     content = _parse(file)
-    categories = {each["id"]: str(each["name"]) for each in sorted(content["categories"], key=lambda each: each["id"])}
-    images, annotations = content["images"], _by_image(file, content)
-    paths = list(map(image_finder(file, names := [image["file_name"] for image in images]), names))
+    annotations, names = _by_image(file, content), [image["file_name"] for image in content["images"]]
+    paths = list(map(image_finder(file, names), names))
     with ThreadPoolExecutor(8) as readers:
         outlines, digests = zip(*readers.map(_inspect, paths), strict=True)
-    as_stored, label_studio = _labels_are_as_stored(images, outlines), is_label_studio(content) and not literal
+    return _Source(file, content, annotations, paths, outlines, digests)
+
+
+def _named_skipped(split: Split) -> Split:
+    for reason in split.skipped:
+        log.warning("skipping %s", reason)
+    return split
+
+
+def _labelled(source: _Source, literal: bool) -> Split:
+    file, content, images = source.file, source.content, source.content["images"]
+    categories = {each["id"]: str(each["name"]) for each in sorted(content["categories"], key=lambda each: each["id"])}
+    as_stored, label_studio = _labels_are_as_stored(images, source.outlines), is_label_studio(content) and not literal
     pictures, skipped, stated = [], [], []
-    for image, path, outline, own_digest in zip(images, paths, outlines, digests, strict=True):
+    for image, path, outline, own_digest in zip(images, source.paths, source.outlines, source.digests, strict=True):
         try:
             if isinstance(outline, ImageError):
                 raise outline
@@ -93,7 +127,7 @@ def read_split(file: Path, literal: bool = False) -> Split:
             skipped.append(f"{image['file_name']!r}: {error}")
             continue
         instances = []
-        for number, annotation in annotations.pop(image["id"], ()):
+        for number, annotation in source.annotations.pop(image["id"], ()):
             frame = label_studio_frame(annotation, whole) if label_studio else whole
             try:
                 annotation = annotation if literal else as_drawn(content, annotation, frame)
@@ -109,8 +143,6 @@ def read_split(file: Path, literal: bool = False) -> Split:
         )
     if len(skipped) > MOST_LOST * len(images):
         raise BadData(f"{len(skipped)} of the {len(images)} images in {file} cannot be used, such as {skipped[0]}")
-    for reason in skipped:
-        log.warning("skipping %s", reason)
     if not literal and (fault := wrong_convention(stated) or _too_many_crowds(pictures)):
         raise BadData(f"{file}: {fault}")
     return Split(file, categories, pictures, skipped)

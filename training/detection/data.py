@@ -12,7 +12,7 @@ from ..data.copies import conflicts, without_trained
 from ..data.splits import split_items
 from ..errors import BadData
 from ..settings import RunSettings
-from .coco import Picture, Split, read_split
+from .coco import Picture, Split, read_literally, read_split
 from .layouts import find_annotations
 
 log = logging.getLogger(__name__)
@@ -57,8 +57,8 @@ def labelled_twice(*splits: Split) -> set[str]:
 def _format1_splits(
     settings: RunSettings, file: Path, given: Path | None, began_on: Callable[[str], bool]
 ) -> tuple[Split, Split]:
-    train = _read_literally(file)
-    validation = _read_literally(given) if given else train
+    train = _as_begun(file)
+    validation = _as_begun(given) if given else train
 
     def without(refused: set[Path]) -> tuple[Split, Split]:
         rest, held = ([each for each in split.pictures if each.path not in refused] for split in (train, validation))
@@ -69,13 +69,10 @@ def _format1_splits(
     return format1.as_begun(files, without, lambda splits: began_on(fingerprint(splits[0])))
 
 
-def _read_literally(file: Path) -> Split:
-    split = read_split(file, literal=True)
-    try:
-        fault = "" if fingerprint(read_split(file)) == fingerprint(split) else f"it misread the labels of {file}"
-    except BadData as error:
-        fault = str(error)
-    if fault:
+def _as_begun(file: Path) -> Split:
+    split, now = read_literally(file)
+    if isinstance(now, BadData) or fingerprint(now) != fingerprint(split):
+        fault = now if isinstance(now, BadData) else f"it misread the labels of {file}"
         log.warning("this run goes on as it began, but a new one would learn better: %s", fault)
     return split
 

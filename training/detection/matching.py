@@ -1,4 +1,4 @@
-"""Detections set against the labelled objects, for the list of mistakes and the confusion matrix."""
+"""Matches detections with the labelled objects, for the list of mistakes and the confusion matrix."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

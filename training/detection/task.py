@@ -1,4 +1,4 @@
-"""Detection and instance segmentation, for the shared loop."""
+"""What the training loop needs for a Mask R-CNN: its batches, its validation, and the files that it leaves."""
 
 import logging
 from collections.abc import Sequence
@@ -12,13 +12,13 @@ from ...frontend.decoding import served
 from ...models.options import ArchitectureOptions
 from ...models.presets import find_preset
 from ...models.rcnn.model import Rcnn
-from ...models.rcnn.presets import STARTS, RcnnPreset
+from ...models.rcnn.presets import RCNNS, STARTS, RcnnPreset
 from ...models.weights.pretrained import load_pretrained
 from ...models.weights.trained import MODEL
 from ...runtime.tasks.detect import decode, padded
 from ..data.seen import save_seen
 from ..distributed import Distributed
-from ..errors import BadData
+from ..errors import BadData, BadRun
 from ..files import write_record
 from ..report import REPORT, DetectionReport, mistake_lines
 from ..run import began_on
@@ -38,7 +38,8 @@ log = logging.getLogger(__name__)
 class DetectorTraining(TrainingTask):
     def __init__(self, settings: RunSettings, folder: Path, distributed: Distributed) -> None:
         preset = find_preset(settings.preset)
-        assert isinstance(preset, RcnnPreset)
+        if not isinstance(preset, RcnnPreset):
+            raise BadRun(f"{preset.name} is converted, and cannot be trained; choose one such as {RCNNS[0].name}")
         settings.refuse("selection")
         self.settings, self.folder, self.distributed = settings, folder, distributed
         self.recipe = find_recipe(settings.recipe)

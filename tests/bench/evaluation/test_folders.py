@@ -1,17 +1,16 @@
 import shutil
-from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from dcformer.bench.errors import BadBenchData
 from dcformer.bench.evaluation.classes import images_in, true_classes
 from dcformer.bench.evaluation.quality import TopClasses
-from dcformer.bench.race.judging import judge_classes
 from dcformer.bench.race.report import Row
 from dcformer.bench.race.suite import calibration_files
+from dcformer.bench.race.tasks import judge_classes
 from dcformer.bench.race.workloads import from_folder
-from dcformer.runtime.bundle.folder import Bundle
 from dcformer.training.data.copies import file_digest
 from dcformer.training.data.seen import save_seen
 
@@ -54,6 +53,10 @@ def test_an_image_outside_every_class_is_named():
         true_classes(Path("data"), [Path("data/stray.jpg")], LABELS)
 
 
+def bundle(folder):
+    return SimpleNamespace(folder=folder, manifest=SimpleNamespace(labels=LABELS, weights="seeded"))
+
+
 def filled(folder, count):
     folder.mkdir(parents=True)
     for n in range(count):
@@ -76,24 +79,23 @@ def test_a_missing_or_empty_folder_is_a_message(tmp_path):
 
 def test_folders_that_are_not_classes_are_raced_without_accuracy(tmp_path):
     filled(tmp_path / "holiday", 10)
-    workload = from_folder(tmp_path, LABELS, limit=5)
+    workload = from_folder(tmp_path, 5, 0, [bundle(tmp_path)])
     assert [file.stem for file in workload.files] == ["000", "002", "004", "006", "008"]
     assert not workload.truths and "'holiday'" in workload.note
 
 
 @pytest.mark.parametrize(("found", "raced", "calibrated"), [(40, 40, 0), (100, 68, 32), (400, 200, 100)])
 def test_calibration_takes_spare_files(tmp_path, found, raced, calibrated):
-    workload = from_folder(filled(tmp_path / "photos", found), LABELS, limit=200, set_aside=32)
+    workload = from_folder(filled(tmp_path / "photos", found), 200, 32, [bundle(tmp_path)])
     files = calibration_files(None, [workload])
     assert (len(workload.files), len(files)) == (raced, calibrated)
     assert not {*files} & {*workload.files}
 
 
-def test_files_that_a_model_was_trained_on_are_raced_but_not_scored(tiny_bundle, tmp_path):
+def test_files_that_a_model_was_trained_on_are_raced_but_not_scored(tmp_path):
     files = sorted(filled(tmp_path / "data/1", 4).iterdir())
     save_seen(tmp_path, map(file_digest, files[:3]))
-    untrained = Bundle.open(tiny_bundle)
-    workload = from_folder(tmp_path / "data", LABELS, 200, bundles=[untrained, replace(untrained, folder=tmp_path)])
+    workload = from_folder(tmp_path / "data", 200, 0, [bundle(tmp_path / "untrained"), bundle(tmp_path)])
     assert (workload.files, workload.truths) == (files, {files[3]: 5}) and "leaves out the 3" in workload.note
     row = Row(name="", role="ours")
     judge_classes(row, {file: TopClasses((5 if file in files[:3] else 0,), 1) for file in files}, {}, workload, LABELS)
@@ -101,7 +103,7 @@ def test_files_that_a_model_was_trained_on_are_raced_but_not_scored(tiny_bundle,
 
 
 def test_a_copy_of_a_raced_file_is_never_calibrated_on(tmp_path):
-    workload = from_folder(filled(tmp_path / "raced", 3), LABELS, limit=200)
+    workload = from_folder(filled(tmp_path / "raced", 3), 200, 0, [bundle(tmp_path)])
     other = filled(tmp_path / "other", 1)
     shutil.copy(workload.files[0], other / "copy.jpg")
     assert calibration_files(other, [workload]) == [other / "000.jpg"]

@@ -8,11 +8,13 @@ import pytest
 from masked import BOXES, INDICES, LABELS
 from pycocotools.coco import COCO
 from service import dcformer, jpeg
+from typer.testing import CliRunner
 
 from dcformer import Detection, Detections
 from dcformer.bench.evaluation.detection import same_objects
 from dcformer.bench.race.report import Report
 from dcformer.bench.race.workloads import from_objects
+from dcformer.cli.main import app
 from dcformer.frontend.image import probe
 from dcformer.runtime.bundle.folder import Bundle
 from dcformer.training.data.copies import file_digest
@@ -46,7 +48,9 @@ def data(tmp_path):
 
 
 def evaluate(bundle, data, *arguments):
-    return dcformer("eval", data, "--model", bundle, "--backend", "onnxruntime", *arguments)
+    return CliRunner().invoke(
+        app, ["eval", *map(str, (data, "--model", bundle, "--backend", "onnxruntime", *arguments))]
+    )
 
 
 def test_eval_gives_box_and_mask_ap_and_results_that_pycocotools_reads(masked_detector, data):
@@ -61,7 +65,7 @@ def test_eval_gives_box_and_mask_ap_and_results_that_pycocotools_reads(masked_de
 def test_a_broken_image_is_named_and_left_out(masked_detector, data):
     (data / "val2017/9.jpg").write_bytes(b"")
     ended = evaluate(masked_detector, data)
-    assert ended.returncode == 0 and "9.jpg" in ended.stdout and "| box  | 100.0% |" in ended.stdout
+    assert ended.exit_code == 0 and "9.jpg" in ended.stdout and "| box  | 100.0% |" in ended.stdout
 
 
 def test_categories_go_by_name_whatever_their_ids(masked_detector, data):
@@ -77,7 +81,8 @@ def test_categories_go_by_name_whatever_their_ids(masked_detector, data):
 def test_results_never_overwrite_annotations(masked_detector, data):
     file = data / "annotations/instances_val2017.json"
     before = file.read_bytes()
-    assert evaluate(masked_detector, data, "--results", file).returncode == 1 and file.read_bytes() == before
+    assert "holds a data set's annotations" in str(evaluate(masked_detector, data, "--results", file).exception)
+    assert file.read_bytes() == before
 
 
 def test_a_race_scores_no_training_image_and_leaves_the_other_split_spare(masked_detector, data):

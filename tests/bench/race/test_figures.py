@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dcformer.bench.evaluation.quality import Accuracy, Agreement, TopClasses, calibration_error, share_sent_on
+from dcformer.bench.evaluation.quality import Accuracy, Agreement, TopClasses, calibration_error, full_model_share
 from dcformer.bench.race.report import Race, Row
 from dcformer.bench.race.turns import Speed, Turn, call, passes
 
@@ -23,7 +23,7 @@ def test_accuracy_and_agreement():
     assert accuracy.calibration_error == pytest.approx((0.1 + 0.5 + 0.2) / 3)
     agreement = Agreement.of(answers, [answers[0]] * 3)
     assert (agreement.same_top_class, agreement.top5_overlap) == pytest.approx((1 / 3, (5 + 4 + 1) / 15))
-    assert share_sent_on(answers) == 1 / 3
+    assert full_model_share(answers) == 1 / 3
 
 
 def test_a_round_of_easy_images_counts_no_more_for_being_repeated():

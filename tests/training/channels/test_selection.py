@@ -11,10 +11,11 @@ from dcformer.frontend.spec import zigzag
 from dcformer.models.build import build
 from dcformer.models.presets import PRESETS
 from dcformer.models.weights.trained import Trained
+from dcformer.training.channels.heat import read_heat
 from dcformer.training.channels.heatmaps import grad_cam
-from dcformer.training.channels.selection import Selection, read_heat, read_selection
 from dcformer.training.classification.plan import make_plan
 from dcformer.training.errors import BadRun
+from dcformer.training.selection import Selection, read_selection
 from dcformer.training.settings import RunSettings
 from dcformer.training.tasks import train
 
@@ -92,7 +93,7 @@ def test_a_selection_may_be_written_by_hand(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("changes", "saying"),
     [
-        ({"format_version": 2}, "expected format_version 1"),
+        ({"format_version": 2}, "has format 2, newer than 1"),
         ({"channels": []}, "channels"),
         ({"channels": [[0, 8, 0]]}, "lies outside"),
         ({"channels": [[0, 1, 0], [0, 1, 0]]}, "listed twice"),

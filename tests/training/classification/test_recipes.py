@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 import torch
 from lessons import COLOURS, checkpoint, small, write_classes
-from service import dcformer, serving
+from service import serving
 from torch.nn import functional
+from typer.testing import CliRunner
 
+from dcformer.cli.main import app
 from dcformer.common.errors import DCFormerError
 from dcformer.frontend.decoding import served
 from dcformer.models.presets import PRESETS
@@ -43,8 +45,7 @@ def test_a_folder_of_classes_goes_from_train_to_export_to_serve(tmp_path, monkey
     assert json.loads((run / "report.json").read_text())["accuracy"] == 1
 
     program, *command = shlex.split(report[-1])
-    exported = dcformer(*command)
-    assert (program, exported.returncode) == ("dcformer", 0), exported.stderr
+    assert (program, CliRunner().invoke(app, command, catch_exceptions=False).exit_code) == ("dcformer", 0)
     model = Trained.load(run).classifier()
     with serving("--model", command[-1], "--backend", "onnxruntime", "--precision", "float32") as service:
         for file, label in zip(load_validation(run), labels, strict=True):

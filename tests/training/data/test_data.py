@@ -2,6 +2,8 @@ import os
 import re
 import shutil
 import unicodedata
+from collections import Counter
+from unittest.mock import patch
 
 import numpy as np
 import pillow_heif
@@ -10,12 +12,13 @@ import torch
 from lessons import COLOURS, picture, small, write_classes
 from PIL import ExifTags, Image, ImageOps
 
-from dcformer.frontend import decoding as pictures
+from dcformer.frontend import decoding
 from dcformer.models.presets import PRESETS
 from dcformer.models.transform import to_coefficients
 from dcformer.training.classification.augment import Augmentation
+from dcformer.training.classification.cache import ImageCache
 from dcformer.training.classification.examples import gather_examples
-from dcformer.training.classification.store import Store
+from dcformer.training.data.folders import class_folders
 from dcformer.training.distributed import find_distributed
 from dcformer.training.errors import BadData
 from dcformer.training.tasks import train
@@ -25,8 +28,8 @@ SPEC = PRESETS["dcformer-swin-t"].spec
 
 @pytest.fixture
 def gather(tmp_path_factory):
-    store = Store(tmp_path_factory.mktemp("cache"), SPEC.with_grid(4, 4))
-    return lambda data, **changes: gather_examples(small(data, **changes), store, find_distributed("float32"))
+    cache = ImageCache(tmp_path_factory.mktemp("cache"), SPEC.with_grid(4, 4))
+    return lambda data, **changes: gather_examples(small(data, **changes), cache, find_distributed("float32"))
 
 
 def names(examples):
@@ -145,6 +148,17 @@ def test_broken_and_stray_files_are_named_and_skipped(tmp_path, gather, caplog):
     assert re.search("cut.jpg': .*truncated", caplog.text)
 
 
+def test_each_folder_of_a_class_is_listed_once_and_one_without_images_is_named_once(tmp_path):
+    write_classes(tmp_path, 1, {"red": (9, 0, 0), "red/deeper": (0, 9, 0), "red/__MACOSX": (0, 0, 9)})
+    (tmp_path / "red/notes/old").mkdir(parents=True)
+    (tmp_path / "red/notes/a.txt").write_text("a"), (tmp_path / "red/notes/old/b.txt").write_text("b")
+    with patch("os.scandir", wraps=os.scandir) as listed:
+        classes = class_folders(tmp_path, strays := {})
+    assert classes == {"red": [tmp_path / "red/00.jpg", tmp_path / "red/deeper/00.jpg"]}
+    assert set(strays) == {tmp_path / "red/__MACOSX", tmp_path / "red/notes"}
+    assert set(Counter(str(call.args[0]) for call in listed.call_args_list).values()) == {1}
+
+
 def test_a_broken_image_gives_its_place_in_the_validation_set_to_another(tmp_path, gather):
     first = gather(write_classes(tmp_path)).val[0].path
     first.write_bytes(b"")
@@ -169,7 +183,7 @@ def test_pictures_come_upright_and_reduced(tmp_path, orientation, short_side):
     exif[ExifTags.Base.Orientation] = orientation
     picture((128, 128, 128), 0, (603, 402)).save(tmp_path / "a.jpg", exif=exif, quality=95)
     upright = ImageOps.exif_transpose(Image.open(tmp_path / "a.jpg"))
-    decoded, size = pictures.decode(tmp_path / "a.jpg", short_side)
+    decoded, size = decoding.decode(tmp_path / "a.jpg", short_side)
     assert (size, min(decoded.size)) == (upright.size, min(short_side, 402))
     assert np.abs(np.asarray(decoded, float) - np.asarray(upright.resize(decoded.size))).mean() < 1
 
@@ -183,10 +197,10 @@ def test_a_heic_photo_on_its_side_is_upright_in_training_as_in_serving(tmp_path,
     upright.save(tmp_path / "a.png")
     heif.save(tmp_path / "a.heic", exif=stored.getexif().tobytes(), quality=90)
     assert b"irot" in (tmp_path / "a.heic").read_bytes()
-    decoded, size = pictures.decode(tmp_path / "a.heic", 100)
+    decoded, size = decoding.decode(tmp_path / "a.heic", 100)
     assert size == upright.size
     assert np.abs(np.asarray(decoded, float) - np.asarray(upright.resize(decoded.size))).mean() < 2
-    heic, png = (pictures.served(tmp_path / name, SPEC) for name in ("a.heic", "a.png"))
+    heic, png = (decoding.served(tmp_path / name, SPEC) for name in ("a.heic", "a.png"))
     assert np.linalg.norm(heic - png) < 0.15 * np.linalg.norm(png)
 
 
@@ -200,26 +214,26 @@ def test_phone_photos_are_decoded_once(tmp_path, shared_data, monkeypatch):
             tmp_path / "data" / split / "green/IMG_2.HEIC"
         )
     reads = []
-    monkeypatch.setattr(pictures, "encoded", lambda path: reads.append(path.name) or path.read_bytes())
+    monkeypatch.setattr(decoding, "encoded", lambda path: reads.append(path.name) or path.read_bytes())
     train(small(tmp_path / "data", epochs=3), tmp_path / "run")
     assert (reads.count("IMG_1.JPG"), reads.count("IMG_2.HEIC")) == (2, 2)  # one in each split
     assert not (tmp_path / "run/cache").exists()
 
-    store, upright = Store(tmp_path / "cache", SPEC), ImageOps.exif_transpose(Image.open(photos[0]))
+    cache, upright = ImageCache(tmp_path / "cache", SPEC), ImageOps.exif_transpose(Image.open(photos[0]))
     assert upright.size != Image.open(photos[0]).size
-    assert store.admit(photos[0], validation=False) is store.admit(photos[0], validation=True) is None
-    assert store.picture(photos[0]).size == (336, 448)
-    assert np.abs(np.asarray(store.picture(photos[0]), float) - np.asarray(upright.resize((336, 448)))).mean() < 2
-    assert np.array_equal(store.coefficients(photos[0]), pictures.served(photos[0], SPEC))
+    assert cache.admit(photos[0], validation=False) is cache.admit(photos[0], validation=True) is None
+    assert cache.picture(photos[0]).size == (336, 448)
+    assert np.abs(np.asarray(cache.picture(photos[0]), float) - np.asarray(upright.resize((336, 448)))).mean() < 2
+    assert np.array_equal(cache.coefficients(photos[0]), decoding.served(photos[0], SPEC))
 
 
 def test_training_input_has_the_fine_colour_noise_that_serving_adds(tmp_path):
     """An enlarged picture has nothing but noise in its highest chroma frequencies, and Swin depends on its strength."""
     picture((128, 128, 128), 0, (32, 32)).save(tmp_path / "a.jpg")
-    pixels = Augmentation(area=0.8).of_picture(SPEC)(pictures.decode(tmp_path / "a.jpg", 336)[0])
+    pixels = Augmentation(area=0.8).of_picture(SPEC)(decoding.decode(tmp_path / "a.jpg", 336)[0])
     trained_on, served = (
         to_coefficients(pixels[None], SPEC)[0],
-        torch.from_numpy(pictures.served(tmp_path / "a.jpg", SPEC)),
+        torch.from_numpy(decoding.served(tmp_path / "a.jpg", SPEC)),
     )
     finest = [n for n, (plane, v, u) in enumerate(SPEC.scales[0].selection) if plane and min(v, u) >= 2]
     assert trained_on[..., finest].std() / served[..., finest].std() == pytest.approx(1, abs=0.25)

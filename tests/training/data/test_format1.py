@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from unittest.mock import patch
 
 from lessons import small, write_classes
 from PIL import Image, PngImagePlugin
 from shapes import WEDGE, edit, reduced, write_shapes
 
 from dcformer.models.weights.trained import load_validation
+from dcformer.training.detection import coco
 from dcformer.training.detection.data import fingerprint, read_splits
 from dcformer.training.tasks import train
 
@@ -60,6 +62,8 @@ def test_a_classifier_keeps_its_images_and_its_split(tmp_path, caplog):
 def test_a_detector_keeps_its_labels_and_its_split_and_is_told_what_is_wrong_with_them(tmp_path, caplog):
     began_on = "1ed31e5d90482001fd1d4f6b446ecb80975f3de4698c5d4707b4b4cdef23fa5d"
     settings = reduced(awkward_objects(tmp_path), val_share=0.3, format1=True)
-    rest, held = read_splits(settings, began_on.__eq__)
+    with patch.object(coco, "read", wraps=coco.read) as decode:
+        rest, held = read_splits(settings, began_on.__eq__)
+    assert decode.call_count == 12
     assert (fingerprint(rest), [each.name for each in held.pictures]) == (began_on, ["7.jpg", "11.jpg", "0.jpg"])
     assert "corner form" in caplog.text

@@ -1,12 +1,11 @@
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from forked import forked
 from lessons import arguments, checkpoint
-from service import environment, free_port
+from service import free_port
 from shapes import DISC, SCENES, WEDGE, edit, reduced, write_shapes
 from tiny_rcnn import HEADS, tiny_design, tiny_rcnn
 from torch.nn.functional import interpolate
@@ -19,7 +18,9 @@ from dcformer.training.detection import losses
 from dcformer.training.detection.coco import read_split
 from dcformer.training.detection.examples import make_example
 from dcformer.training.detection.recipes import RECIPES
+from dcformer.training.errors import BadRun
 from dcformer.training.loop import Loop
+from dcformer.training.settings import RunSettings
 from dcformer.training.tasks import train
 
 CLASSES = {DISC: 0, WEDGE: 1}
@@ -111,15 +112,17 @@ def test_an_interrupted_run_resumes_to_the_very_same_weights(data, tmp_path, sma
 
 
 def test_two_processes_learn_what_one_does_though_one_has_an_empty_image(tmp_path):
+    """They get the variables that torchrun sets. The classifier's test runs torchrun itself."""
     settings = reduced(write_shapes(tmp_path / "data", SCENES[1:]), from_scratch=False, backbone="nat-t", batch_size=2)
     settings = settings.model_copy(update={"epochs": 2, "lr": 1e-4})
     train(settings, tmp_path / "one")
-    torchrun = [sys.executable, "-P", "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    torchrun += ["--master-addr", "127.0.0.1", "--master-port", str(free_port()), "-m", "dcformer.cli"]
-    env = environment(GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1")
-    done = subprocess.run([*torchrun, *arguments(settings, tmp_path / "two")], env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "2 × cpu" in done.stderr and done.stdout.count("On 2 validation images") == 1
+    words, log = arguments(settings, tmp_path / "two"), tmp_path / "log"
+    group = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}
+    group["CUDA_VISIBLE_DEVICES"] = ""
+    with forked(words, log, RANK="0", **group) as first, forked(words, log, RANK="1", **group) as second:
+        pass
+    assert (first.exitcode, second.exitcode) == (0, 0), log.read_text()
+    assert "2 × cpu" in log.read_text() and log.read_text().count("On 2 validation images") == 1
     one, two = (checkpoint(tmp_path / name)["optimizer"]["state"] for name in ("one", "two"))
     torch.testing.assert_close(two, one, rtol=1e-2, atol=1e-4)
 
@@ -130,3 +133,8 @@ def test_boxes_alone_make_a_model_without_masks_and_one_file_is_split(tmp_path, 
     report = train(reduced(file.parent, recipe="paper"), tmp_path / "run")
     assert report[0] == "On 1 validation images:"
     assert Rcnn.of(Trained.load(tmp_path / "run")).outputs == ("scores", "boxes")
+
+
+def test_detr_is_refused_before_its_data_is_read(tmp_path):
+    with pytest.raises(BadRun, match="dct-detr-r50 is converted, and cannot be trained"):
+        train(RunSettings(preset="dct-detr-r50", data=tmp_path / "absent"), tmp_path / "run")

@@ -9,7 +9,7 @@ from PIL import Image
 from service import jpeg, wait_until
 
 from dcformer.bench.errors import BenchFailed
-from dcformer.bench.race.load import Clients, Endpoint, Refused, ask
+from dcformer.bench.race.client import Clients, Endpoint, Refused, ask
 from dcformer.bench.race.processes import started
 
 
@@ -70,7 +70,7 @@ def test_a_service_that_cannot_start_says_why():
 
 def test_a_service_does_not_outlive_a_killed_benchmark(tiny_bundle):
     script = (
-        "import sys, time; from dcformer.bench import contenders, processes\n"
+        "import sys, time; from dcformer.bench.race import contenders, processes\n"
         "with processes.started(contenders.ours(sys.argv[1], 'onnxruntime').service) as service:\n"
         "    print(service.process.pid, flush=True); time.sleep(600)"
     )

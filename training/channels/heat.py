@@ -1,31 +1,12 @@
-"""A selection of frequency channels, as a file that any preset takes, and the heat that it is cut from."""
+"""How much each frequency channel matters, as `dcformer select` stores it, and the selections that are cut from it."""
 
 from pathlib import Path
-from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
-
-from ...frontend.spec import Channel, Scale
 from ..errors import BadRun
 from ..files import read_record
+from ..selection import FORMAT_VERSION, Selection
 
-FORMAT_VERSION = 1
 HEAT = "heat.json"
-
-
-class Selection(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    format_version: int = FORMAT_VERSION
-    block: int = Field(ge=1)
-    channels: tuple[Channel, ...] = Field(min_length=1)
-
-    @model_validator(mode="after")
-    def _check_channels(self) -> Self:
-        Scale(self.block, self.block, (1, 1), self.channels)
-        if len(set(self.channels)) < len(self.channels):
-            raise ValueError("a channel is listed twice")
-        return self
 
 
 class Heat(Selection):
@@ -51,7 +32,3 @@ class Heat(Selection):
 
 def read_heat(run: Path) -> Heat:
     return read_record(run / HEAT, Heat, FORMAT_VERSION, "the heat of each channel")
-
-
-def read_selection(path: Path) -> Selection:
-    return read_record(path, Selection, FORMAT_VERSION, "a selection, as `dcformer select` writes it")

@@ -6,8 +6,8 @@ import torch
 
 pytest.importorskip("triton")
 
-from dcformer.bench.gpu import rows
 from dcformer.bench.gpu.networks import rgb_bundle
+from dcformer.bench.race import gpu
 from dcformer.common.errors import BackendUnavailable
 from dcformer.export.parity import cpu_session
 from dcformer.models.transform import BlockTransform
@@ -45,10 +45,10 @@ def test_every_backend_that_runs_ours_also_runs_rgb_swin(tiny_bundle, monkeypatc
         if not has_tensorrt:
             raise BackendUnavailable("not installed")
 
-    monkeypatch.setattr(rows, "find_gpus", lambda: [Gpu(0, "any", capability, 1, 1)])
-    monkeypatch.setattr(rows, "working_methods", lambda: ["cuda"])
+    monkeypatch.setattr(gpu, "find_gpus", lambda: [Gpu(0, "any", capability, 1, 1)])
+    monkeypatch.setattr(gpu, "working_methods", lambda: ["cuda"])
     monkeypatch.setattr(Library, "for_gpus", for_gpus)
-    found = rows.contenders([str(tiny_bundle)])
+    found = gpu.gpu_contenders([str(tiny_bundle)])
     assert {row.load.keywords["backend"] for row in found if row.role == "ours"} == backends
     assert {row.name.removeprefix("RGB Swin on ") for row in found if row.role == "rival"} == {
         "usual RGB Swin",

@@ -1,4 +1,4 @@
-"""Images that are dear to decode, decoded once. The rest are read from their files each time."""
+"""Keeps large photos and HEIC files decoded on disk during a run. Other images are decoded in each epoch."""
 
 import contextlib
 import hashlib
@@ -12,10 +12,10 @@ from PIL import Image
 
 from ...common.errors import ImageError
 from ...common.files import atomic_file
-from ...frontend.decoding import decode, served, whole_picture
+from ...frontend.decoding import decode, served
 from ...frontend.image import probe, read
 from ...frontend.sources import encoded
-from ...frontend.spec import InputSpec
+from ...frontend.spec import InputSpec, whole_picture
 from ...models.transform import pixel_size
 from ..errors import BadData
 
@@ -24,7 +24,7 @@ _LARGE = 1_000_000  # pixels; ImageNet is nearly all below this, and would not f
 _HEADROOM = 1.5  # a kept picture's short side over the input's, so that most random crops need no enlarging
 
 
-class Store:
+class ImageCache:
     def __init__(self, folder: Path, spec: InputSpec) -> None:
         self.folder, self.spec = folder, spec
         self.short_side = math.ceil(_HEADROOM * max(pixel_size(spec)))

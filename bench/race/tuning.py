@@ -1,4 +1,4 @@
-"""Chooses the tuned RGB row's runtime and precision, by measuring each on this machine."""
+"""Chooses the tuned RGB baseline's runtime and precision, by measuring each on this machine."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,14 +9,14 @@ import numpy as np
 
 from ...common.errors import DCFormerError
 from ...common.host import core_count, release_memory
+from ..baselines.baseline import Baseline, Outputs
+from ..baselines.runtimes import REFERENCE, RUNTIMES, TUNED, Mode, Runtime, open_network
 from ..errors import BadBenchData, BenchFailed, in_short
-from ..race.harness import Show
-from ..race.report import Check, RacePlan, TuningTrial
-from ..race.turns import Speed, alternating, call
-from ..race.workloads import spread
-from .baseline import Baseline, Outputs
-from .networks import open_network
-from .runtimes import REFERENCE, RUNTIMES, TUNED, Mode, Runtime
+from ..evaluation.quality import Check
+from ..progress import Show
+from ..samples import spread
+from .report import RacePlan, TuningTrial
+from .turns import Speed, alternating, call
 
 ROUNDS = 2  # at the most, since each loads every graph again
 

@@ -8,9 +8,9 @@ from PIL import Image
 from tiny import SPEC
 
 from dcformer.bench.baselines import pixels
-from dcformer.bench.baselines.rgb import Preprocessing
+from dcformer.bench.baselines.classifier import Preprocessing
+from dcformer.bench.baselines.classifier_weights import SWIN_T, RgbWeights
 from dcformer.bench.baselines.same_engine import PixelFrontEnd
-from dcformer.bench.baselines.weights import SWIN_T, RgbWeights
 from dcformer.bench.errors import BenchFailed
 from dcformer.export.samples import dead_leaves
 from dcformer.models.dcformer import BlockTransform
@@ -38,7 +38,7 @@ def test_a_stretched_picture_keeps_its_edges():
     np.testing.assert_array_equal(pixels.centre(picture, 224, 224, 224, "bilinear", stretch=True), expected)
 
 
-def test_the_twin_decodes_at_a_small_scale_and_feeds_the_dct_of_upright_patches():
+def test_the_rgb_front_end_decodes_at_a_small_scale_and_feeds_the_dct_of_upright_patches():
     exif = Image.Exif()
     exif[0x112] = 6
     data = saved(dead_leaves(800, 600, 0), exif=exif)

@@ -1,4 +1,4 @@
-"""The HTTP client. It shares the cores with the service, so it does as little as a client can."""
+"""The HTTP client that loads a service. It shares the cores with that service, so it does as little as it can."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,6 @@
-"""Users' text in a chart."""
+"""What the charts share: their colours, and how they show users' text."""
+
+BLUE, PALE_BLUE, ORANGE, GREY, PALE_GREY = "#1f66c1", "#8db8ea", "#e0a23c", "#7d8590", "#b9bec6"
 
 
 def plain(text: str) -> str:

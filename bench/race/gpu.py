@@ -1,4 +1,4 @@
-"""The rows of a race on a GPU."""
+"""The contenders of a race on a GPU."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,11 +11,11 @@ from ...runtime.backends.cuda.devices import find_gpus
 from ...runtime.backends.cuda.tensorrt.libraries import TENSORRT
 from ...runtime.backends.cuda.triton.backend import OLDEST
 from ...runtime.bundle.folder import Bundle
-from ..race.contender import Contender, Role
-from ..race.contenders import ours
-from .nvjpeg import working_methods
-from .rgb import GpuRgbModel
-from .usual import ReferenceSwin, UsualSwin
+from ..gpu.nvjpeg import working_methods
+from ..gpu.rgb import GpuRgbModel
+from ..gpu.usual import ReferenceSwin, UsualSwin
+from .contenders import Contender, ours
+from .report import Role
 
 IMAGENET_CLASSES = 1000
 
@@ -35,29 +35,34 @@ def is_swin(bundle: Bundle) -> bool:
     return bundle.manifest.network is not None and bundle.manifest.network.architecture == "swin"
 
 
-def contenders(models: Sequence[str], backends: Sequence[str] = (), weights: Path | None = None) -> list[Contender]:
+def gpu_contenders(models: Sequence[str], backends: Sequence[str] = (), weights: Path | None = None) -> list[Contender]:
     """Each backend of ours also runs RGB Swin, once for each of nvJPEG's methods. `weights` are timm's Swin-T's."""
     bundles, methods = [resolve(model) for model in models], working_methods()
     usual, *others = backends or raced_backends()
     swin = bundles[0] if is_swin(bundles[0]) else resolve()
 
     def rgb(name: str, role: Role, backend: str) -> list[Contender]:
+        drafts = role is Role.SAME_BACKEND
         return [
             Contender(
                 name,
                 role,
-                partial(GpuRgbModel, swin, backend, method, role == "twin"),
-                (f"{__package__}.service", str(swin.folder), backend, method, *["--cascade"] * (role == "twin")),
+                partial(GpuRgbModel, swin, backend, method, drafts),
+                ("dcformer.bench.gpu.service", str(swin.folder), backend, method, *["--cascade"] * drafts),
             )
             for method in methods
         ]
 
-    service = (f"{__package__}.usual", *([f"--weights={weights}"] if weights else ()))
+    service = ("dcformer.bench.gpu.usual", *([f"--weights={weights}"] if weights else ()))
     rows = [
-        Contender("RGB Swin, float32", "reference", partial(ReferenceSwin, weights)),
-        Contender("usual RGB Swin", "rival", partial(UsualSwin, weights), service),
-        *(row for backend in (usual, *others) for row in rgb(f"RGB Swin on {backend}", "rival", backend)),
-        *(rgb(f"RGB Swin on {usual}, with our passes", "twin", usual) if len(swin.manifest.passes) > 1 else ()),
+        Contender("RGB Swin, float32", Role.REFERENCE, partial(ReferenceSwin, weights)),
+        Contender("usual RGB Swin", Role.RIVAL, partial(UsualSwin, weights), service),
+        *(row for backend in (usual, *others) for row in rgb(f"RGB Swin on {backend}", Role.RIVAL, backend)),
+        *(
+            rgb(f"RGB Swin on {usual}, with our draft", Role.SAME_BACKEND, usual)
+            if len(swin.manifest.passes) > 1
+            else ()
+        ),
         *(ours(model, usual if is_swin(bundle) else "gpu") for model, bundle in zip(models, bundles, strict=True)),
         *(ours(models[0], backend, f"{bundles[0].name} on {backend}") for backend in others),
     ]

@@ -1,4 +1,4 @@
-"""A model behind FastAPI, with no more than its tutorial suggests."""
+"""A minimal FastAPI service around an RGB baseline, as most teams would write it."""
 
 import argparse
 from collections.abc import Callable

@@ -1,4 +1,7 @@
-"""An RGB classifier as teams deploy it, the usual way and the tuned way. Run as a module, it serves one."""
+"""An RGB classifier, from a file's bytes to its classes. Run as a module, it serves one over HTTP.
+
+The usual mode decodes and resizes as the weights' publisher does. The tuned ones decode at a reduced scale.
+"""
 
 from pathlib import Path
 
@@ -10,9 +13,8 @@ from ...runtime.results import Classification, Prediction
 from ...runtime.tasks.classify import best_classes, softmax
 from ...runtime.tasks.task import Stopwatch
 from . import pixels
-from .networks import open_network
-from .plain import serve_baseline
-from .runtimes import TUNED, Mode, Runtime
+from .runtimes import TUNED, Mode, Runtime, open_network
+from .service import serve_baseline
 
 RECIPE = "recipe.json"
 

@@ -1,4 +1,4 @@
-"""DETR on RGB pixels, the usual way and the tuned way. Run as a module, it serves one."""
+"""DETR on RGB pixels, from a file's bytes to its boxes. Run as a module, it serves one over HTTP."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,9 +12,8 @@ from ...runtime.results import Detection, Detections
 from ...runtime.tasks.detect import decode
 from ...runtime.tasks.task import Stopwatch
 from . import pixels
-from .networks import open_network
-from .plain import serve_baseline
-from .runtimes import TUNED, Mode, Runtime
+from .runtimes import TUNED, Mode, Runtime, open_network
+from .service import serve_baseline
 
 SPEC = DETR_R50.spec
 

@@ -1,4 +1,4 @@
-"""An RGB classifier's weights, as the RGB rows run them."""
+"""Loads an RGB classifier from timm or a checkpoint, exports it, and checks its lower precisions."""
 
 import functools
 from pathlib import Path
@@ -11,10 +11,10 @@ from ...common.host import core_count
 from ...models.presets import DEFAULT, PRESETS, Preset, weights_of
 from ...models.weights.sources import SWIN_T_WEIGHTS
 from ..errors import BenchFailed, in_short
-from ..race.report import Check
+from ..evaluation.quality import Check
 from .baseline import ONNX_GRAPH, Baseline, Outputs
+from .classifier import RECIPE, Preprocessing, RgbModel
 from .pixels import scaled_decode
-from .rgb import RECIPE, Preprocessing, RgbModel
 
 SWIN_T = SWIN_T_WEIGHTS.repository.removeprefix("timm/")
 

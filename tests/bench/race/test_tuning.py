@@ -6,14 +6,16 @@ import timm
 import torch
 from service import jpeg
 
+from dcformer.bench.baselines.classifier_weights import RgbWeights
 from dcformer.bench.baselines.detr_weights import DetrWeights
 from dcformer.bench.baselines.runtimes import RUNTIMES, TUNED
-from dcformer.bench.baselines.tuning import choose, tune
-from dcformer.bench.baselines.weights import RgbWeights
 from dcformer.bench.errors import BenchFailed
+from dcformer.bench.evaluation.quality import Check
 from dcformer.bench.race import tables
-from dcformer.bench.race.report import Check, Race, RacePlan, Report, Row, TuningTrial
+from dcformer.bench.race.report import Race, RacePlan, Report, Row, TuningTrial
+from dcformer.bench.race.tuning import choose, tune
 from dcformer.bench.race.turns import Speed, Turn
+from dcformer.bench.tables import markdown
 from dcformer.models.detr.coco import CATEGORIES
 from dcformer.models.presets import PRESETS
 from dcformer.pictures.chart import chart
@@ -99,7 +101,7 @@ def report_of(candidates, runs_on):
 
 def shown(report):
     labels = chart(report).axes[0].get_yticklabels()
-    return " ".join(tables.markdown(tables.of_report(report)).split()), labels[0].get_text()
+    return " ".join(markdown(tables.of_report(report)).split()), labels[0].get_text()
 
 
 def test_the_report_names_the_choice_and_why_the_others_lost(candidates):
@@ -107,8 +109,3 @@ def test_the_report_names_the_choice_and_why_the_others_lost(candidates):
     text, label = shown(Report.model_validate_json(report_of(candidates, "quick").model_dump_json()))
     assert "| tuned | quick |" in text and "| saturates | failed the gate | 10.0 | 99.0 | 72.0% |" in text
     assert label == "tuned\nquick"
-
-
-def test_a_report_from_before_there_were_candidates_still_opens():
-    text, label = shown(Report.model_validate_json(report_of([], None).model_dump_json(exclude={"candidates"})))
-    assert "| w | tuned | 1.00× |" in text and "The tuned RGB row" not in text and label == "tuned"
