@@ -50,8 +50,9 @@ def serve(
         str | None, _option("publish", "In a container: the host's address that the port is published on.")
     ] = None,
     max_requests: Annotated[
-        int, _option("max-requests", "Images accepted at a time; more get a 503.", min=1)
-    ] = Settings.max_requests,
+        int | None,
+        _option("max-requests", "Images accepted at a time. Default: as many as can be answered in time.", min=1),
+    ] = None,
     upload_timeout: Annotated[
         float, _option("upload-timeout", "Seconds for which an upload may stall.", min=0.1)
     ] = Settings.upload_timeout,

@@ -1,16 +1,22 @@
-"""What this machine's processor offers, and how its C library hands out memory."""
+"""What this machine's processor offers, how much memory there is, and how the C library hands it out."""
 
+import contextlib
 import ctypes
 import functools
+import mmap
 import os
 import platform
 import sys
+from pathlib import Path
 
 import joblib
 import llvmlite.binding as llvm
+import psutil
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
 _MFD_CLOEXEC = 1
+_MACOS_OPEN_MAX = 10240  # it refuses a higher soft limit, although it calls the hard one infinite
+_LIMIT_FILES = {"": ("sys/fs/cgroup", "memory.max"), "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes")}
 _AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20  # Linux's auxvec.h and arm64's hwcap.h
 
 
@@ -36,6 +42,39 @@ def has_vnni() -> bool:
 
 def cpu_name() -> str:
     return f"cpu ({llvm.get_host_cpu_name()}, {core_count()} cores)"
+
+
+def memory_limit(root: Path = Path("/")) -> int:
+    """The bytes that this process may use: the machine's memory, or the lowest limit of a control group above it."""
+    limits = [psutil.virtual_memory().total]
+    with contextlib.suppress(OSError):  # only Linux has control groups
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controllers in _LIMIT_FILES:
+                folder, name = _LIMIT_FILES[controllers]
+                group = Path(path.lstrip("/"))
+                for level in (group, *group.parents):  # a container may see its own group as the top one
+                    with contextlib.suppress(OSError, ValueError):  # with no limit, the file says "max"
+                        limits.append(int((root / folder / level / name).read_text()))
+    return min(limits)
+
+
+def can_allocate(size: int) -> bool:
+    try:
+        mmap.mmap(-1, max(size, 1)).close()
+    except (OSError, MemoryError):
+        return False
+    return True
+
+
+def raise_open_file_limit() -> None:
+    """Each connection is an open file. macOS starts a process with 256 of them, and Linux with 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = min(hard, _MACOS_OPEN_MAX) if sys.platform == "darwin" else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
 
 
 def release_memory() -> None:

@@ -50,6 +50,11 @@ class TooManyFiles(Refusal):
     status = 413
 
 
+class UnsupportedEncoding(Refusal):
+    code = "unsupported_encoding"
+    status = 415
+
+
 class BadQuery(Refusal):
     code = "bad_query"
     status = 422

@@ -5,44 +5,79 @@ import logging
 import signal
 import socket
 import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 
-from ..common.host import core_count
+from ..common.host import core_count, raise_open_file_limit
 from ..runtime.backend import Backend
 from ..runtime.backends.table import BACKENDS
+from ..runtime.model import Model
 from .core.loader import open_backends
-from .core.registry import Registry
+from .core.service import Service
 from .errors import CannotServe
-from .http.app import App
 from .http.guard import check_exposure
-from .local import local_app
+from .http.server import BACKLOG, EXIT_SECONDS, IDLE_SECONDS, ServerThread, end_within
 from .logs import start_logging
-from .processes.process import BACKLOG, EXIT_SECONDS, IDLE_SECONDS, Server, end_within, settle
 from .settings import Settings
 
 log = logging.getLogger(__name__)
 MAX_DEFAULT_PROCESSES = 32
-Run = Callable[[socket.socket], None]
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
-def serve(settings: Settings) -> None:
-    """Serve until SIGTERM or Ctrl-C, finish what was accepted, and exit with status 0."""
+def serve(settings: Settings, model_class: type[Model] = Model) -> None:
+    """Serve until SIGTERM or Ctrl-C, finish what was accepted, and exit with status 0.
+
+    The server answers from the start, so that health checks pass and clients are told to wait while the models load.
+    A `model_class` of one's own is for one process only.
+    """
     if (settings.workers or 1) > 1 and sys.platform != "linux":
         raise CannotServe("several HTTP processes need Linux; leave --workers out")
     start_logging(settings)
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, lambda *_: sys.exit(0))  # uvicorn raises the signal again once it has finished
-    with listen(settings) as listener, contextlib.ExitStack() as stack:
-        with _answering_not_ready(settings, listener):
+    raise_open_file_limit()
+    for stop in STOP_SIGNALS:
+        signal.signal(stop, lambda *_: sys.exit(0))
+    service = Service(settings, model_class=model_class)
+    with listen(settings) as listener:
+        server = ServerThread(service, listener)
+        try:
             backends = open_backends(settings)
             processes = settings.workers or _default_processes(backends)
-            run = stack.enter_context(
-                _one_process(settings, backends) if processes == 1 else _many_processes(settings, backends, processes)
-            )
-        host, port = listener.getsockname()[:2]
-        log.info("ready on http://%s:%d", f"[{host}]" if ":" in host else host, port)
-        run(listener)
+            if processes == 1:
+                _serve_in_this_process(service, backends, server, listener)
+            else:
+                _serve_in_processes(settings, backends, processes, server, listener)
+        finally:
+            server.stop_now()
+
+
+def _serve_in_this_process(
+    service: Service, backends: list[Backend], server: ServerThread, listener: socket.socket
+) -> None:
+    """The event loop that has answered so far goes on. Windows lets no second one take over a socket."""
+    host, port = listener.getsockname()[:2]
+    for stop in STOP_SIGNALS:
+        signal.signal(stop, server.handle_exit)
+    with service.running(backends):
+        log_ready(host, port)
+        server.join()
+        end_within(EXIT_SECONDS)
+
+
+def _serve_in_processes(
+    settings: Settings, backends: list[Backend], processes: int, server: ServerThread, listener: socket.socket
+) -> None:
+    from .processes.supervisor import Supervisor  # it needs Linux
+
+    with listener.dup() as kept, contextlib.closing(Supervisor(settings, processes)) as supervisor:
+        supervisor.start(backends)
+        server.stop_now()
+        listener.close()
+        log_ready(*kept.getsockname()[:2])
+        supervisor.run(kept)
+
+
+def log_ready(host: str, port: int) -> None:
+    log.info("ready on http://%s:%d", f"[{host}]" if ":" in host else host, port)
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -61,42 +96,8 @@ def listen(settings: Settings) -> socket.socket:
     return listener
 
 
-@contextlib.contextmanager
-def _answering_not_ready(settings: Settings, listener: socket.socket) -> Iterator[None]:
-    """A first start takes minutes. Meanwhile probes see a live service, and clients are told to wait."""
-    server = Server(App(settings, Registry(settings)))
-    thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        server.should_exit = server.force_exit = True
-        thread.join()
-
-
 def _default_processes(backends: Sequence[Backend]) -> int:
     """On a CPU the model is the work, and one event loop keeps up. A GPU leaves the host's cores to read images."""
     if sys.platform != "linux" or all(BACKENDS[backend.info.backend].kind == "cpu" for backend in backends):
         return 1
     return min(core_count() - core_count() // 8, MAX_DEFAULT_PROCESSES)  # the rest are for the device's owner
-
-
-@contextlib.contextmanager
-def _many_processes(settings: Settings, backends: list[Backend], processes: int) -> Iterator[Run]:
-    from .processes.supervisor import Supervisor  # it needs Linux
-
-    with contextlib.closing(Supervisor(settings, processes)) as supervisor:
-        settle()
-        supervisor.start(backends)
-        yield supervisor.run
-
-
-@contextlib.contextmanager
-def _one_process(settings: Settings, backends: list[Backend]) -> Iterator[Run]:
-    with local_app(settings, backends) as app:
-        server = Server(app)
-        settle()
-        try:
-            yield lambda listener: server.run([listener])
-        finally:
-            end_within(EXIT_SECONDS)

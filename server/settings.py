@@ -9,7 +9,7 @@ LogFormat = Literal["json", "text"]
 
 @dataclass(frozen=True)
 class Settings:
-    models: tuple[str, ...] = ()  # none: the default classifier, and the default detector on first use
+    models: tuple[str, ...] = ()  # none: the first task's default, and each other task's on first use
     backend: str = "auto"
     precision: str | None = None
     host: str = "127.0.0.1"
@@ -21,7 +21,7 @@ class Settings:
     no_auth: bool = False
     allow_hosts: tuple[str, ...] = ()
     allow_origins: tuple[str, ...] = ()
-    max_requests: int = 512
+    max_requests: int | None = None  # none: as many as can be answered by their deadline
     upload_timeout: float = 10  # seconds that an upload may pause for
     request_timeout: float = 60  # seconds from a request's headers to its reply
     stop_timeout: int = 25  # seconds for accepted requests after SIGTERM; Kubernetes kills at 30

@@ -1,7 +1,7 @@
 """RGB Swin with every trick of ours: our server, engine and passes behind libjpeg-turbo. Run as a module, it serves.
 
 The stem is linear, so feeding it the DCT of each 4×4 patch of pixels is the RGB network exactly. That product could be
-folded into the stem, and so it is the one cost that a true twin would not pay.
+folded into the stem, and so it is the one cost that a true RGB baseline would not pay.
 """
 
 import argparse
@@ -56,6 +56,10 @@ class PixelFrontEnd:
         return levels @ _patch_matrix(scale)  # row by row, each too small for BLAS to wake its threads
 
 
+class PixelModel(Model):
+    front_end = PixelFrontEnd
+
+
 def load_twin(model: str, backend: str) -> Model:
     classifier = load(model, backend=backend)
     classifier.front_end = PixelFrontEnd
@@ -71,5 +75,4 @@ if __name__ == "__main__":
     parser.add_argument("backend")
     parser.add_argument("--port", type=int, required=True)
     arguments = parser.parse_args()
-    Model.front_end = PixelFrontEnd
-    serve(Settings(models=(arguments.model,), backend=arguments.backend, port=arguments.port, workers=1))
+    serve(Settings(models=(arguments.model,), backend=arguments.backend, port=arguments.port, workers=1), PixelModel)

@@ -6,14 +6,20 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from PIL import ExifTags, GifImagePlugin, Image, JpegImagePlugin, WebPImagePlugin
+from PIL import ExifTags, GifImagePlugin, Image, JpegImagePlugin
 
 from ...common.errors import CorruptImage, ImageError, ImageTooLarge, UnsupportedImage, cut_short
 from ..limits import check_pixels
-from . import avif, bmp, png, tiff
+from . import avif, bmp, png, tiff, webp
 
-_PLUGINS = {"WebP": WebPImagePlugin.WebPImageFile, "GIF": GifImagePlugin.GifImageFile}
-_OPENERS = {"PNG": png.open_png, "AVIF": avif.open_avif, "BMP": bmp.open_bmp, "TIFF": tiff.open_tiff}
+_OPENERS = {
+    "PNG": png.open_png,
+    "WebP": webp.open_webp,
+    "AVIF": avif.open_avif,
+    "GIF": lambda data: GifImagePlugin.GifImageFile(io.BytesIO(data)),
+    "BMP": bmp.open_bmp,
+    "TIFF": tiff.open_tiff,
+}
 _PIXELS_A_BYTE = 8 * 1032  # one bit a pixel, and deflate at its best; GIF's LZW does less
 
 
@@ -23,13 +29,19 @@ class Outline(NamedTuple):
     orientation: int
 
 
+def out_of_memory() -> ImageTooLarge:
+    return ImageTooLarge("there is not enough memory to decode the image; scale it down")
+
+
 @contextlib.contextmanager
 def translated_errors(kind: str) -> Iterator[None]:
     """Pillow and its plugins raise nearly every built-in exception on bad input."""
     try:
         yield
-    except (ImageError, MemoryError):
+    except ImageError:
         raise
+    except MemoryError:
+        raise out_of_memory() from None
     except Image.DecompressionBombError as error:
         raise ImageTooLarge(f"the {kind} image has more pixels than its decoder allows; scale it down") from error
     except Exception as error:
@@ -53,7 +65,7 @@ def open_image(data: memoryview | bytes, kind: str) -> Image.Image:
         image = JpegImagePlugin.JpegImageFile(io.BytesIO(data))
         image.decodermaxblock = len(data)  # libjpeg cannot pause in an arithmetic scan
         return image
-    return _OPENERS[kind](memoryview(data)) if kind in _OPENERS else _PLUGINS[kind](io.BytesIO(data))
+    return _OPENERS[kind](memoryview(data))
 
 
 def outline(data: memoryview, kind: str) -> Outline:

@@ -1,4 +1,4 @@
-"""Loads the models, prepares the standby on first use, and swaps in a bundle whose folder has changed."""
+"""Loads the models, prepares the standby ones on first use, and swaps in a bundle whose folder has changed."""
 
 import contextlib
 import logging
@@ -13,22 +13,23 @@ from ...hub.store import resolve
 from ...runtime.backend import Backend
 from ...runtime.backends.table import check_backend, is_preferred, open_backend, unbuilt_backends
 from ...runtime.bundle.folder import Bundle
+from ...runtime.tasks.table import TASKS
 from ..errors import PreparationFailed
 from ..settings import Settings
-from .memory import tidy
+from .memory import MemoryPlan, collect_garbage, spare_memory
 from .metrics import Metrics
-from .registry import standby_of
-from .state import Notice
+from .registry import standby_models
+from .state import Preparation, SharedState
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.5
-Offer = Callable[[Backend], Callable[[], object]]  # serves a backend; what it gives waits until that is out of use
+Publish = Callable[[Backend], Callable[[], object]]  # serves a backend; what it gives waits until that is out of use
 Served = tuple[Backend, Callable[[], object]]
 Stamp = frozenset[tuple[object, ...]]
 
 
 def _open_soon(bundle: Bundle, settings: Settings) -> Backend:
-    """On a backend that is ready, if there is one. The keeper moves it to a better one once that has its engines."""
+    """On a backend that is ready, if there is one. The loader moves it to a better one once that has its engines."""
     unbuilt = unbuilt_backends(bundle, settings.backend, settings.precision)
     return open_backend(bundle, settings.backend, settings.precision, last=unbuilt)
 
@@ -48,15 +49,18 @@ def open_backends(settings: Settings) -> list[Backend]:
     return backends
 
 
-class Keeper:
+class Loader:
     """It has a thread for each model, in the process that owns the devices. Nothing that fails here stops a request."""
 
-    def __init__(self, settings: Settings, offer: Offer, notice: Notice, metrics: Metrics) -> None:
-        self._settings, self._offer, self._notice, self._metrics = settings, offer, notice, metrics
+    def __init__(self, settings: Settings, publish: Publish, state: SharedState) -> None:
+        self.metrics = Metrics(state, state.processes)
+        self._settings, self._publish, self._state = settings, publish, state
         self._served: dict[str, Served] = {}
         self._threads: list[threading.Thread] = []
-        self._rehearsals: set[Child] = set()
+        self._preflights: set[Child] = set()
         self._loading = threading.Lock()
+        self._planning = threading.Lock()
+        self._changes_under_way = self._spare = 0
         self._stopping = threading.Event()
 
     def start(self, backends: list[Backend]) -> None:
@@ -64,14 +68,34 @@ class Keeper:
         with self._loading:
             while backends:
                 self._spawn(self._watch, self._serve(backends.pop(0)))
-        if standby := standby_of(self._settings):
-            self._spawn(self._stand_by, standby)
+        self.plan_memory()
+        for name, task in standby_models(self._settings).items():
+            self._spawn(self._stand_by, name, self._state.preparations[task])
+
+    def plan_memory(self, change: int = 0) -> None:
+        """Divide what the loaded models leave. `change` is 1 as a model begins to load, and -1 once that has ended."""
+        with self._planning:
+            self._changes_under_way += change
+            tasks = [TASKS[backend.bundle.manifest.task] for backend, _ in list(self._served.values())]
+            if not self._changes_under_way or not self._spare:
+                collect_garbage()
+                self._spare = spare_memory(tasks, self._state)
+            kinds = len({task.name for task in tasks})
+            MemoryPlan.of(self._spare, kinds, loading=bool(self._changes_under_way)).publish(self._state)
+
+    @contextlib.contextmanager
+    def _making_room(self) -> Iterator[None]:
+        self.plan_memory(1)
+        try:
+            yield
+        finally:
+            self.plan_memory(-1)
 
     def stop(self) -> None:
         """Load nothing more."""
         self._stopping.set()
-        for rehearsal in self._rehearsals.copy():
-            rehearsal.kill()
+        for child in self._preflights.copy():
+            child.kill()
         with self._loading:
             pass
 
@@ -89,7 +113,7 @@ class Keeper:
 
     def _serve(self, backend: Backend) -> str:
         bundle = backend.bundle
-        self._served[bundle.name] = backend, self._offer(backend)
+        self._served[bundle.name] = backend, self._publish(backend)
         unbuilt = unbuilt_backends(bundle, self._settings.backend, self._settings.precision)
         if unbuilt and is_preferred(unbuilt[0], backend.info.backend):
             log.info("%s answers on %s while %s builds its engines", bundle.name, backend.info.backend, unbuilt[0])
@@ -99,40 +123,41 @@ class Keeper:
     def _build_engines(self, bundle: Bundle) -> None:
         """Once they are built, serve the bundle on them, unless a newer one has taken its place."""
         try:
-            self._rehearse(str(bundle.folder), _log_line, yields=True, engines="build")
-            with self._loading:
-                if self._stopping.is_set() or self._bundle(bundle.name) is not bundle:
-                    return
-                retiring = self._served[bundle.name]
-                backend = _open_soon(bundle, self._settings)
-                if not is_preferred(backend.info.backend, retiring[0].info.backend):
-                    return backend.close()
-                self._served[bundle.name] = backend, self._offer(backend)
-            _retire(*retiring)
-            del retiring
-            tidy()
+            with self._making_room():
+                self._preflight(str(bundle.folder), _log_line, low_priority=True, engines="build")
+                self._change_backend(bundle)
         except Exception as error:
             self._complain(f"{bundle.name} stays on the backend that it has", error)
 
-    def _stand_by(self, name: str) -> None:
+    def _change_backend(self, bundle: Bundle) -> None:
+        with self._loading:
+            if self._stopping.is_set() or self._bundle(bundle.name) is not bundle:
+                return
+            retiring = self._served[bundle.name]
+            backend = _open_soon(bundle, self._settings)
+            if not is_preferred(backend.info.backend, retiring[0].info.backend):
+                return backend.close()
+            self._served[bundle.name] = backend, self._publish(backend)
+        _retire(*retiring)
+
+    def _stand_by(self, name: str, preparation: Preparation) -> None:
         def report(line: str) -> None:
             log.info("%s", line)
-            self._notice.say(line)
+            preparation.say(line)
 
         while not self._stopping.wait(POLL_SECONDS / 5):
-            if self._notice.wanted:
-                self._notice.begin()
+            if preparation.wanted:
+                preparation.begin()
                 log.info("preparing %s for its first use", name)
                 try:
-                    self._rehearse(name, report, yields=True)
-                    report(f"loading {name}")
-                    self._load(resolve(name))
-                except Exception as error:
-                    self._notice.fail(self._complain(f"{name} could not be prepared", error))
-                    self._stopping.wait(PreparationFailed.wait)  # so that clients get to see why
-                else:
-                    tidy()
+                    with self._making_room():
+                        self._preflight(name, report, low_priority=True)
+                        report(f"loading {name}")
+                        self._load(resolve(name))
                     return
+                except Exception as error:
+                    preparation.fail(self._complain(f"{name} could not be prepared", error))
+                    self._stopping.wait(PreparationFailed.wait)  # so that clients get to see why
 
     def _watch(self, name: str) -> None:
         folder = self._bundle(name).folder
@@ -140,7 +165,7 @@ class Keeper:
             try:
                 self._swap(name, folder, stamp)
             except Exception as error:
-                self._metrics.count("swaps", name, "refused")
+                self.metrics.count("swaps", name, "refused")
                 self._complain(f"the new {name} is refused, and the old one keeps serving", error)
 
     def _bundle(self, name: str) -> Bundle:
@@ -163,30 +188,30 @@ class Keeper:
         if new.manifest.task != old.manifest.task:
             raise BadBundle(f"expected a bundle for the task {old.manifest.task}, got one for {new.manifest.task}")
         log.info("found a new bundle in %s", folder)
-        self._rehearse(str(folder), _log_line, yields=False)  # or load could put it off
-        retiring = self._load(new, stamp)
-        assert retiring
-        self._metrics.count("swaps", name, "swapped")
-        log.info("swapped in the new %s", name)
-        _retire(*retiring)
-        del retiring
-        tidy()
+        with self._making_room():
+            self._preflight(str(folder), _log_line, low_priority=False)  # or a busy service could put it off
+            retiring = self._load(new, stamp)
+            assert retiring
+            self.metrics.count("swaps", name, "swapped")
+            log.info("swapped in the new %s", name)
+            _retire(*retiring)
+            del retiring
         log.info("freed the old %s", name)
 
-    def _rehearse(self, model: str, report: Callable[[str], None], yields: bool, engines: str = "later") -> None:
+    def _preflight(self, model: str, report: Callable[[str], None], low_priority: bool, engines: str = "later") -> None:
         settings = self._settings
         child = Child(
             "dcformer.hub.preflight", model, settings.backend, settings.precision or "", engines, report=report
         )
-        self._rehearsals.add(child)
-        if yields:
+        self._preflights.add(child)
+        if low_priority:
             child.lower_priority()
         if self._stopping.is_set():
             child.kill()
         try:
-            child.wait("its trial run")
+            child.wait("its preflight check")
         finally:
-            self._rehearsals.discard(child)
+            self._preflights.discard(child)
 
     def _load(self, bundle: Bundle, stamp: Stamp | None = None) -> Served | None:
         """Gives what it has replaced."""

@@ -1,4 +1,4 @@
-"""One request, from its headers to its reply. Every route that runs a model does so through this."""
+"""What any transport needs for one request: its id, deadline, admission, images, metrics and line in the log."""
 
 import asyncio
 import itertools
@@ -7,172 +7,163 @@ import re
 import secrets
 import time
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
-
-from starlette.requests import Request
-from starlette.types import Message, Send
+from typing import Any
 
 from ...common.errors import BackendFailed, DCFormerError
 from ...runtime.model import Model
 from ...runtime.results import Answer
+from ...runtime.tasks.table import TASKS
+from ...runtime.tasks.task import ReadImage, TaskOptions
 from ..errors import ClientLeft, DeadlineExceeded, Overloaded, Preparing, Starting
-from ..http.connection import shelve_body, watch_departure
-from ..http.schemas import Query
-from ..http.uploads import Upload
 from ..logs import request_id
-from ..settings import Settings
-from .admission import Admission, Claim
-from .metrics import Metrics
-from .registry import Registry
+from .admission import Reservation
+from .queues import Arrival, ServiceWorkers, WouldBeLate
+from .registry import FIRST_TASK, ServedModel
+from .service import Service
 
 log = logging.getLogger(__name__)
 STUCK_SECONDS = 30  # longer than any stage takes, however short the deadline
+WATCH_AFTER = 0.05  # seconds; watching for a client's departure takes a task, which a quick answer can do without
+USABLE_TIME = 0.9  # the share of the time to its deadline that a request's expected wait may take
 
-_KEY = "dcformer.call"
+Departure = Callable[[], Coroutine[Any, Any, None]]  # returns once the client has left
 _GIVEN_ID = re.compile(rb"[\w.:=-]{1,128}")  # nothing that could pass for more in a log or a header
 _PREFIX, _NUMBERS = secrets.token_hex(6), itertools.count(1)
 _ROUTINE = (Overloaded.code, Starting.code, Preparing.code)
 
 
-class Desk:
-    """What all of one process's requests share."""
+class ServiceRequest:
+    """A transport calls `use`, reads the images within `reservation`, calls `run`, and in every case `finish`."""
 
-    def __init__(self, settings: Settings, registry: Registry) -> None:
-        self.settings = settings
-        self.registry = registry
-        self.admission = Admission(settings.max_requests, registry.ledger, registry.process)
-        self.metrics = Metrics(registry.ledger, registry.process)
-
-
-class Call:
-    def __init__(self, desk: Desk, request: Request, headers: Mapping[bytes, bytes], route: str, send: Send) -> None:
-        given = headers.get(b"x-request-id")
-        self.id = given.decode() if given and _GIVEN_ID.fullmatch(given) else f"{_PREFIX}-{next(_NUMBERS)}"
-        self.registry = desk.registry
-        self.answered = False
-        self._desk, self._request, self._headers, self._route, self._send = desk, request, headers, route, send
-        self._start = time.perf_counter()
-        self._loop = asyncio.get_running_loop()
-        self._deadline = self._loop.time() + desk.settings.request_timeout
-        self._claim = Claim(desk.admission)
-        self._model: Model | None = None
-        self._name = self._code = ""
-        self._timings: dict[str, float] = {}
-        request.scope[_KEY] = self
+    def __init__(self, service: Service, given_id: bytes | None, departure: Departure) -> None:
+        self.id = given_id.decode() if given_id and _GIVEN_ID.fullmatch(given_id) else f"{_PREFIX}-{next(_NUMBERS)}"
+        self.start = time.monotonic()
+        self.deadline = self.start + service.settings.request_timeout
+        self.reservation = Reservation(service.admission, FIRST_TASK)
+        self.timings: dict[str, float] = {}  # milliseconds by stage
+        self._service, self._departure = service, departure
+        self._served: ServedModel | None = None
+        self._name = self._revision = ""
         request_id.set(self.id)
 
-    @staticmethod
-    def of(request: Request) -> "Call":
-        return request.scope[_KEY]
-
     def use(self, name: str, task: str | None = None) -> Model:
-        """The model that this request is for."""
-        model = self.registry.find(name, task)
-        self._model, self._name = model, model.name
-        self._claim.detects = model.info.task == "detect"
+        """The model that this request is for. With no name, the first for the task."""
+        self._served = self._service.registry.find(name, task)
+        model = self._served.model
+        self._name, self._revision, self.reservation.task = model.name, model.info.revision, model.task
         return model
 
-    async def read_images[Q: Query](self, kind: type[Q], many: bool) -> tuple[Q, Model, list[memoryview]]:
-        """The options, the model that they name, and the raw body or the form's fields named `file`."""
-        given, upload = self._request.scope["query_string"], self._upload(many)
-        query = kind.parse(given)
-        if query.model or not upload.is_form:  # what can be refused before the upload is
-            self.use(query.model, query.task)
-        else:
-            self.registry.check_started()
-            self._claim.detects = query.task == "detect"
-        images, fields = await upload.images()
-        if fields:
-            query = kind.with_fields(given, fields)
-        model = self._model or self.use(query.model, query.task)
-        self._note_upload()
-        return query, model, images
+    def await_model(self, task: str) -> None:
+        """In place of `use`, until the body has named the model."""
+        self._service.registry.check_started()
+        self.reservation.task = TASKS[task]
 
-    async def read_body(self) -> memoryview:
-        body = await self._upload(many=True).body()
-        self._note_upload()
-        return body
+    def expect(self, size: int) -> None:
+        """Refuse now, before its upload of `size` bytes, a request that would be refused after it."""
+        self.reservation.expect(size)
+        if self._served:
+            self._check_wait(self._served.workers, 1, self.deadline)
 
-    def hold(self, size: int) -> None:
-        """Count memory that the request takes beyond its upload."""
-        self._claim.add_bytes(size)
+    def uploaded(self) -> None:
+        self.timings["upload"] = (time.monotonic() - self.start) * 1000
+        self._service.metrics.stages(self._name, self.timings)
 
-    async def run[Image, A: Answer](
-        self, images: Sequence[Image], start: Callable[[Image], Future[A]], timeout: float | None = None
+    async def run[O: TaskOptions, A: Answer](
+        self,
+        work: Callable[[ReadImage, O], A],
+        images: Sequence[bytes | memoryview],
+        options: O,
+        timeout: float | None = None,
     ) -> list[A | BaseException]:
         """An outcome for each image. Once the deadline has passed or the client has left, the rest are dropped."""
-        self._claim.add_images(len(images))
-        allowed = self._desk.settings.request_timeout
-        deadline = self._deadline if timeout is None else min(self._deadline, self._loop.time() + timeout)
-        woken: asyncio.Future[str] = self._loop.create_future()
-        finished = itertools.count(1)
-
-        def wake(cause: str) -> None:
-            if not woken.done():
-                woken.set_result(cause)
-
-        def one_finished(_: object) -> None:
-            if next(finished) == count and not woken.done():
-                woken.get_loop().call_soon_threadsafe(wake, "finished")
-
-        count, futures, cause = len(images), [], ""
-        stop_watching = watch_departure(self._request, lambda: wake("left"))
-        timer = self._loop.call_later(deadline - self._loop.time(), wake, "late")
+        assert self._served, "`use` comes before `run`"
+        model, workers = self._served
+        options.check(model.info)
+        deadline = self.deadline if timeout is None else min(self.deadline, time.monotonic() + timeout)
+        self._check_wait(workers, len(images), deadline)
+        self.reservation.add_images(len(images))
+        workers.arrival = arrival = Arrival(self.start, deadline)
+        futures = [model.start(work, image, options) for image in images]
+        ending = "cancelled"
         try:
-            for image in images:
-                futures.append(start(image))
-                futures[-1].add_done_callback(one_finished)
-            cause = await woken if count else "finished"
+            ending = await self._wait(futures, deadline)
         finally:
-            timer.cancel()
-            stop_watching()
-            if cause != "finished":
-                woken.cancel()
-                self._drop(futures)
-        if cause == "left":
+            if ending != "finished":
+                arrival.abandoned = True
+                self._drop(futures, workers)
+        if ending == "left":
+            workers.patience.note_departure(time.monotonic() - self.start)
             raise ClientLeft
-        if cause == "late":
-            limit = allowed if timeout is None else min(allowed, timeout)
+        if ending == "late":
+            limit = min(self._service.settings.request_timeout, timeout or float("inf"))
             raise DeadlineExceeded(f"the request was not answered within {limit:g} s; send fewer at a time")
+        if any(isinstance(future.exception(), WouldBeLate) for future in futures):
+            raise self._too_busy()
         return [self._outcome(future) for future in futures]
 
-    async def refuse(self, code: str, hold: float) -> None:
-        """Before an error is sent."""
-        self._code = code
-        self._claim.release()
-        if hold:
-            shelve_body(self._request)
-            await asyncio.sleep(hold)
+    def release(self) -> None:
+        self.reservation.release()
+        self._served = None
 
-    def close(self) -> None:
-        self._claim.release()
-        self._model = None
-        self._request.scope.pop(_KEY, None)
+    def finish(self, route: str, status: int, code: str, **fields: object) -> float:
+        """Count and log it, and give its seconds. `route` is a template, since a path or a query could hold a key."""
+        self.release()
+        metrics, seconds = self._service.metrics, time.monotonic() - self.start
+        metrics.request(route, self._name, status, seconds)
+        if code:
+            metrics.count("errors", code)
+        is_fault = status >= 500 and code not in _ROUTINE
+        if is_fault or self._service.settings.access_log:
+            fields |= {"route": route, "model": self._name, "revision": self._revision}
+            fields |= {"status": status, "code": code, "ms": round(seconds * 1000, 2)}
+            log.log(logging.ERROR if is_fault else logging.INFO, "request", extra={"fields": fields})
+        return seconds
 
-    async def send(self, message: Message) -> None:
-        """The request is released and counted before its reply leaves, so that the client's next one finds it so."""
-        if message["type"] == "http.response.start":
-            self.answered = True
-            self._claim.release()
-            seconds = time.perf_counter() - self._start
-            message["headers"] = headers = [*message.get("headers", ()), (b"x-request-id", self.id.encode())]
-            if self._timings and message["status"] == 200:
-                stages = "".join([f"{stage};dur={taken:.3f}, " for stage, taken in self._timings.items()])
-                headers.append((b"server-timing", f"{stages}total;dur={seconds * 1000:.3f}".encode()))
-            self._record(message["status"], seconds)
-        await self._send(message)
+    def _check_wait(self, workers: ServiceWorkers, count: int, deadline: float) -> None:
+        wait = workers.expected_wait(count)
+        if wait and wait > USABLE_TIME * (deadline - time.monotonic()):
+            raise self._too_busy()
 
-    def _upload(self, many: bool) -> Upload:
-        patience = self._desk.settings.upload_timeout
-        return Upload(self._request, self._headers, self._claim, patience, self._deadline, many)
+    def _too_busy(self) -> Overloaded:
+        return self._service.admission.refusal("what it can answer by this request's deadline")
 
-    def _note_upload(self) -> None:
-        self._timings["upload"] = (time.perf_counter() - self._start) * 1000
-        self._desk.metrics.stages(self._name, self._timings)
+    async def _wait(self, futures: Sequence[Future], deadline: float) -> str:
+        """Until all have "finished", the client has "left", or it is too "late"."""
+        loop = asyncio.get_running_loop()
+        ended: asyncio.Future[str] = loop.create_future()
+        count, finished = len(futures), itertools.count(1)
+
+        def end(cause: str) -> None:
+            if not ended.done():
+                ended.set_result(cause)
+
+        def one_finished(_: object) -> None:
+            if next(finished) == count and not ended.done():
+                loop.call_soon_threadsafe(end, "finished")
+
+        for future in futures:
+            future.add_done_callback(one_finished)
+        first = loop.call_later(min(WATCH_AFTER, deadline - time.monotonic()), end, "")
+        try:
+            if cause := await ended:
+                return cause
+        finally:
+            first.cancel()
+        ended = loop.create_future()
+        if all(future.done() for future in futures):
+            return "finished"
+        timer, watcher = loop.call_later(deadline - time.monotonic(), end, "late"), loop.create_task(self._departure())
+        watcher.add_done_callback(lambda _: end("left"))
+        try:
+            return await ended
+        finally:
+            timer.cancel()
+            watcher.cancel()
 
     def _outcome[A: Answer](self, future: Future[A]) -> A | BaseException:
-        metrics = self._desk.metrics
+        metrics = self._service.metrics
         if error := future.exception():
             metrics.count("images", self._name, (error if isinstance(error, DCFormerError) else DCFormerError).code)
             if isinstance(error, BackendFailed):
@@ -182,36 +173,15 @@ class Call:
         metrics.count("images", self._name, "ok")
         metrics.stages(self._name, answer.timings)
         for stage, taken in answer.timings.items():
-            self._timings[stage] = self._timings.get(stage, 0) + taken
+            self.timings[stage] = self.timings.get(stage, 0) + taken
         return answer
 
-    def _drop(self, futures: Sequence[Future]) -> None:
-        assert self._model, "`use` comes before `run`"
+    def _drop(self, futures: Sequence[Future], workers: ServiceWorkers) -> None:
+        stuck, process = self._service.state.stuck, self._service.process
         for future in futures:
-            self._model.abandon(future)
+            workers.abandon(future)
             if not future.done():
-                stuck, process = self.registry.ledger.stuck, self.registry.process
-                self._loop.call_later(STUCK_SECONDS, _follow, weakref.ref(future), stuck, process)
-
-    def _record(self, status: int, seconds: float) -> None:
-        """The route is its template. A path or a query could hold a key, so neither is ever logged."""
-        scope = self._request.scope
-        route = getattr(scope.get("route"), "path", self._route)
-        self._desk.metrics.request(route, self._name, status, seconds)
-        if self._code:
-            self._desk.metrics.count("errors", self._code)
-        is_fault = status >= 500 and self._code not in _ROUTINE
-        if is_fault or self._desk.settings.access_log:
-            fields = {
-                "client": (scope.get("client") or [None])[0],
-                "method": scope["method"],
-                "route": route,
-                "model": self._name,
-                "status": status,
-                "code": self._code,
-                "ms": round(seconds * 1000, 2),
-            }
-            log.log(logging.ERROR if is_fault else logging.INFO, "request", extra={"fields": fields})
+                asyncio.get_running_loop().call_later(STUCK_SECONDS, _follow, weakref.ref(future), stuck, process)
 
 
 def _follow(job: weakref.ref[Future], stuck: memoryview, process: int, counted: bool = False) -> None:

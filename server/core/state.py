@@ -1,6 +1,8 @@
-"""Named rows of numbers in shared memory: one process adds to them, and any process reads them.
+"""The numbers that all of a service's processes share, in one block of shared memory.
 
-prometheus-client's own mode for several processes needs a writable folder, and locks twice for each observation."""
+Each number has one writer, so nothing is locked across processes. prometheus-client's own mode for several processes
+needs a writable folder, and locks twice for each observation.
+"""
 
 import mmap
 import os
@@ -8,17 +10,54 @@ import threading
 import time
 from collections.abc import Iterator
 
+from ...runtime.tasks.table import TASKS
+
 Key = tuple[str, ...]
 CELLS = 24
 _KEY_BYTES = 512  # a model's name is a folder's, so at most 255
 _ROW_BYTES = _KEY_BYTES + 8 * CELLS
+_METRICS_BYTES = 4 << 20  # only the pages that are written take memory
+_STATUS_BYTES = 1024
 
 
-class Tally(dict[Key, "memoryview[float]"]):
-    """`tally[key]` is a row of `CELLS` floats, made on first use."""
+class SharedState:
+    """Over `file` for several HTTP processes. Each counter has one entry for each of them."""
+
+    def __init__(self, processes: int = 1, file: int = -1) -> None:
+        self.processes = processes
+        columns = len(TASKS) + 3
+        size = _METRICS_BYTES * (processes + 1) + _STATUS_BYTES * len(TASKS) + 8 * (columns * processes + 4)
+        if file >= 0:
+            os.ftruncate(file, size)
+        rest = memoryview(mmap.mmap(file, size))
+
+        def take(count: int) -> memoryview:
+            nonlocal rest
+            part, rest = rest[:count], rest[count:]
+            return part
+
+        self.metrics = [take(_METRICS_BYTES) for _ in range(processes + 1)]  # the last is the loader's
+        self.preparations = {task: Preparation(take(_STATUS_BYTES)) for task in TASKS}
+        self._counters = [take(8 * processes).cast("q") for _ in range(columns)]
+        self.uploaded, self.stuck, self.closed_connections, *images = self._counters
+        self.images = dict(zip(TASKS, images, strict=True))  # accepted and not yet answered
+        self.memory_plan = rest.cast("q")
+
+    @property
+    def total_images(self) -> int:
+        return sum(map(sum, self.images.values()))
+
+    def clear(self, process: int) -> None:
+        """Forget what a dead process held. Its metrics stay, for its successor to add to."""
+        for counter in self._counters:
+            counter[process] = 0
+
+
+class MetricRows(dict[Key, "memoryview[float]"]):
+    """One process's metrics. `rows[key]` is a row of `CELLS` floats, made on first use."""
 
     def __init__(self, memory: memoryview) -> None:
-        super().__init__(rows(memory))  # those of a process that died in this place
+        super().__init__(read_rows(memory))  # those of a process that died in this place
         self._memory = memory
         self._lock = threading.Lock()
 
@@ -35,41 +74,15 @@ class Tally(dict[Key, "memoryview[float]"]):
             return self[key]
 
 
-def rows(memory: memoryview) -> Iterator[tuple[Key, "memoryview[float]"]]:
+def read_rows(memory: memoryview) -> Iterator[tuple[Key, "memoryview[float]"]]:
     for number in range(memory[:8].cast("q")[0]):
         row = memory[8 + number * _ROW_BYTES :][:_ROW_BYTES]
         key = row[:_KEY_BYTES].tobytes().rstrip(b"\xff").decode(errors="replace")
         yield tuple(key.split("\0")), row[_KEY_BYTES:].cast("d")
 
 
-_COLUMNS = 5
-_NOTICE_BYTES = 1024
-_TALLY_BYTES = 4 << 20  # only the pages that are written take memory
-
-
-class Ledger:
-    """Counters with one entry for each HTTP process, and room for their metrics and for those of the device's owner."""
-
-    def __init__(self, processes: int = 1, file: int = -1) -> None:
-        self.processes = processes
-        counters = _NOTICE_BYTES + 8 * _COLUMNS * processes
-        size = counters + _TALLY_BYTES * (processes + 1)
-        if file >= 0:
-            os.ftruncate(file, size)
-        memory = memoryview(mmap.mmap(file, size))
-        self.standby = Notice(memory[:_NOTICE_BYTES])
-        self._columns = [memory[_NOTICE_BYTES:counters].cast("q")[n::_COLUMNS] for n in range(_COLUMNS)]
-        self.images, self.detections, self.uploaded, self.stuck, self.closed_connections = self._columns
-        self.tallies = [memory[start : start + _TALLY_BYTES] for start in range(counters, size, _TALLY_BYTES)]
-
-    def clear(self, process: int) -> None:
-        """Forget what a dead process held. Its metrics stay, for its successor to add to."""
-        for column in self._columns:
-            column[process] = 0
-
-
-class Notice:
-    """How the model that is prepared on first use is getting on. Any process may ask for it; one prepares it."""
+class Preparation:
+    """The progress of a model that is prepared on first use. Any process may ask for it, and the loader prepares it."""
 
     def __init__(self, memory: memoryview) -> None:
         self._since, self._flags, self._text = memory[:8].cast("d"), memory[8:10], memory[10:]

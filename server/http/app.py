@@ -1,51 +1,70 @@
-"""The ASGI application: the guard, then the routes."""
+"""The ASGI application."""
 
-import asyncio
 from importlib.metadata import version
+from typing import Any
 
-from fastapi import Depends, FastAPI
-from fastapi.security import HTTPBearer
+from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import Request
-from starlette.responses import PlainTextResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ...common.errors import DCFormerError
-from ...runtime.results import Classification, Detections
-from ...runtime.tasks.view import View
-from ..core.registry import Registry
-from ..core.request import Call, Desk
-from ..errors import Stopping
-from ..settings import Settings
-from . import routes
+from ...runtime.tasks.table import TASKS
+from ..core.service import Service
+from . import hugging_face, routes
 from .guard import Guard
 from .oip import routes as oip
-from .replies import error_reply
-from .schemas import BatchReply, ClassifyQuery, DetectQuery, Failure, upload_operation
+from .route import ServiceRoute, no_route
+from .schemas import Failure
 from .web import routes as web
 
-OPEN_PATHS = frozenset(  # none runs or names a model
-    {"/healthz", "/readyz", "/docs", "/openapi.json", *oip.HEALTH_PATHS, *web.PAGE_FILES}
-)
-UPLOADS = {  # these read their own input and write their own reply, so they can skip FastAPI's layers
-    "/classify": (routes.classify, ClassifyQuery, Classification),
-    "/classify/batch": (routes.classify_batch, ClassifyQuery, BatchReply[Classification]),
-    "/detect": (routes.detect, DetectQuery, Detections),
-    "/detect/batch": (routes.detect_batch, DetectQuery, BatchReply[Detections]),
-    "/view": (web.view, web.ViewQuery, View),
-}
-EXPOSED_HEADERS = ("Retry-After", "Server-Timing", "X-Request-ID", "Inference-Header-Content-Length")
+EXPOSED_HEADERS = ("Retry-After", "Server-Timing", "X-Request-ID", "X-Model-Revision", oip.LENGTH_HEADER)
 
 
-class App:
-    def __init__(self, settings: Settings, registry: Registry) -> None:
-        self.settings, self.registry = settings, registry
-        self._desk = Desk(settings, registry)
-        self._guard = Guard(settings)
-        self._api = _api()
-        self._cors = CORSMiddleware(  # only for the origins that the guard invites
-            self._serve,
+def create_app(service: Service, **options: Any) -> FastAPI:
+    """`options` are FastAPI's, such as `dependencies`."""
+    app = FastAPI(
+        title="DCFormer",
+        summary="Labels, boxes and masks from a JPEG's own DCT coefficients.",
+        version=version("dcformer"),
+        openapi_url=None,  # `web` serves it, and /docs
+        redirect_slashes=False,
+        responses={"default": {"model": Failure, "description": "Any error"}},
+        exception_handlers={HTTPException: no_route},
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # it would record paths and queries
+        **options,
+    )
+    app.state.service, app.state.guard = service, Guard(service.settings)
+    app.router.route_class = ServiceRoute
+    for task in TASKS.values():  # first, since routes are tried in order
+        routes.add_task_routes(app.router, task)
+    for module in (routes, oip, hugging_face, web):
+        app.include_router(module.router)
+    app.add_middleware(_WithoutFinalSlash)
+    if service.settings.allow_origins:
+        app.add_middleware(_Cors, guard=app.state.guard)
+    return app
+
+
+class _WithoutFinalSlash:
+    """A redirect would name this server's own scheme and host, which behind a proxy are not the client's."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope.get("path", "")
+        if path.endswith("/") and path.removeprefix(scope.get("root_path", "")) != "/":
+            scope["path"] = path.rstrip("/") or "/"
+        await self._app(scope, receive, send)
+
+
+class _Cors:
+    """Starlette's, but only for the origins that the guard allows. The others get no CORS header at all."""
+
+    def __init__(self, app: ASGIApp, guard: Guard) -> None:
+        self._app, self._guard = app, guard
+        self._cors = CORSMiddleware(
+            app,
             allow_origin_regex=".*",
             allow_methods=("GET", "POST"),
             allow_headers=("*",),
@@ -53,54 +72,5 @@ class App:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._api(scope, receive, send)
-        elif self.settings.allow_origins and self._guard.invites(dict(scope["headers"]).get(b"origin")):
-            await self._cors(scope, receive, send)
-        else:
-            await self._serve(scope, receive, send)
-
-    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope["path"]
-        # A redirect would name this server's own scheme and host, which behind a proxy are not the client's.
-        if path.endswith("/") and path.removeprefix(scope.get("root_path", "")) != "/":
-            scope["path"] = path = path.rstrip("/") or "/"
-        request, headers = Request(scope, receive), dict(scope["headers"])
-        upload, is_open = UPLOADS.get(path), path in OPEN_PATHS
-        call = Call(self._desk, request, headers, path if upload or is_open else "other", send)
-        try:
-            if not is_open:
-                self._guard.check(headers)
-            respond = await upload[0](request) if upload and scope["method"] == "POST" else self._api
-            await respond(scope, receive, call.send)
-        except (Exception, asyncio.CancelledError) as error:  # the server cancels what outlasts its time to stop
-            if not call.answered:  # FastAPI answers an unknown error, and then raises it again
-                respond = await error_reply(request, error if isinstance(error, Exception) else Stopping())
-                await respond(scope, receive, call.send)
-        finally:
-            call.close()
-
-
-def _api() -> FastAPI:
-    api = FastAPI(
-        title="DCFormer",
-        summary="Classifies JPEGs and finds objects in them, from their own DCT coefficients.",
-        version=version("dcformer"),
-        redoc_url=None,
-        redirect_slashes=False,
-        swagger_ui_parameters={"tryItOutEnabled": True},
-        responses={"default": {"model": Failure, "description": "Any error"}},
-        exception_handlers=dict.fromkeys((DCFormerError, HTTPException, Exception), error_reply),
-    )
-    keyed = [Depends(HTTPBearer(scheme_name="key", auto_error=False))]  # for /docs to ask for; the guard checks it
-    for path, (route, query, result) in UPLOADS.items():
-        operation = upload_operation(query, many=path.endswith("/batch"))
-        api.post(path, response_model=result, dependencies=keyed, openapi_extra=operation)(route)
-    api.get("/models", dependencies=keyed)(routes.models)
-    api.get("/metrics", dependencies=keyed, response_class=PlainTextResponse)(routes.metrics)
-    for path, check in (("/healthz", routes.healthz), ("/readyz", routes.readyz)):
-        api.get(path)(check)
-        api.head(path, include_in_schema=False)(check)
-    api.include_router(oip.router, dependencies=keyed)
-    api.include_router(web.router)
-    return api
+        allowed = self._guard.allows_origin(dict(scope.get("headers", ())).get(b"origin"))
+        await (self._cors if allowed else self._app)(scope, receive, send)

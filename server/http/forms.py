@@ -1,13 +1,13 @@
 """A multipart body's files and options, kept in memory. Starlette's parser would spool them to disk."""
 
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Callable
 from typing import Any, NamedTuple
 
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from ..errors import BadQuery, BadUpload, TooManyFiles
+from ..errors import BadQuery, BadUpload
 
 MAX_OTHER_FIELDS = 256  # each costs time on the event loop
 MAX_VALUE = 1024  # bytes, of such a field
@@ -26,9 +26,10 @@ def form_boundary(content_type: bytes) -> bytes | None:
 
 
 class Form:
-    def __init__(self, boundary: bytes, max_files: int) -> None:
+    def __init__(self, boundary: bytes, check_count: Callable[[int], None]) -> None:
+        """`check_count` is told how many files there are as each begins, and may refuse."""
         self._boundary = boundary
-        self._max_files = max_files
+        self._check_count = check_count
         self._files: list[bytearray] = []
         self._others: list[tuple[str, bytearray]] = []
         self._header = bytearray()
@@ -78,12 +79,9 @@ class Form:
             self._others.append((self._name.decode(errors="replace"), bytearray()))
             if len(self._others) > MAX_OTHER_FIELDS:
                 raise BadUpload("the form has too many fields that are not named 'file'; leave them out")
-        elif len(self._files) < self._max_files:
-            self._files.append(bytearray())
-        elif self._max_files == 1:
-            raise TooManyFiles("this route takes one file; send several to /classify/batch or /detect/batch")
         else:
-            raise TooManyFiles(f"a batch takes up to {self._max_files} files; split it")
+            self._check_count(len(self._files) + 1)
+            self._files.append(bytearray())
 
     def _add_to_part(self, data: bytes, start: int, end: int) -> None:
         if self._name == b"file":

@@ -38,7 +38,7 @@ class Guard:
         self._any_origin = b"*" in self._origins and settings.keyed
         self._no_auth = settings.no_auth
 
-    def invites(self, origin: bytes | None) -> bool:
+    def allows_origin(self, origin: bytes | None) -> bool:
         return origin is not None and (self._any_origin or origin.lower() in self._origins)
 
     def check(self, headers: Mapping[bytes, bytes]) -> None:
@@ -59,7 +59,7 @@ class Guard:
         if origin is None:  # a browser leaves it out of a plain GET, such as an image's
             foreign = headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site")
         else:
-            foreign = origin.lower().partition(b"://")[2] != host and not self.invites(origin)
+            foreign = origin.lower().partition(b"://")[2] != host and not self.allows_origin(origin)
         if foreign:
             raise Forbidden(
                 "a page on another site may not use a service without API keys; "

@@ -1,87 +1,87 @@
-"""What each route does. Their docstrings are shown at /docs."""
+"""The routes of each task, and those about the service. Their docstrings are shown at /docs."""
 
+import contextlib
+from typing import Any
+
+from fastapi import APIRouter
 from prometheus_client import generate_latest
-from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 
 from ...common.errors import DCFormerError
-from ...runtime.results import Answer
+from ...runtime.tasks.task import Task
 from ..core.metrics import Totals
-from ..core.request import Call
-from .replies import failure, reply
-from .schemas import BatchReply, ClassifyQuery, DetectQuery, Failure, Health, ModelList
+from .route import OPEN, HttpRequest, ServiceRoute, failure, only, reply
+from .schemas import BatchReply, Health, ModelList
+from .uploads import read_upload, upload_operation
+
+router = APIRouter(route_class=ServiceRoute)
 
 
-async def classify(request: Request) -> Response:
-    """Classify one image, sent as the raw body or as the form field `file`."""
-    return _one(await _classify(request, many=False))
+def add_task_routes(router: APIRouter, task: Task[Any, Any]) -> None:
+    result: Any = task.result
+
+    @router.post(
+        f"/{task.name}",
+        name=task.name,
+        description=f"{task.summary} in one image, sent as the raw body, as the form field `file`, or in JSON.",
+        response_model=result,
+        openapi_extra=upload_operation(task.options),
+    )
+    async def one(http: HttpRequest) -> Response:
+        _, options, images = await read_upload(http, task.options, task.name)
+        return reply(only(await http.request.run(task.run, images, options)))
+
+    @router.post(
+        f"/{task.name}/batch",
+        name=f"{task.name}_batch",
+        description=f"{task.summary} in many images. One that fails gets its error, and the rest are answered.",
+        response_model=BatchReply[result],
+        openapi_extra=upload_operation(task.options, many=True),
+    )
+    async def batch(http: HttpRequest) -> Response:
+        _, options, images = await read_upload(http, task.options, task.name, many=True)
+        outcomes = await http.request.run(task.run, images, options)
+        return reply(BatchReply(results=[failure(one) if isinstance(one, BaseException) else one for one in outcomes]))
 
 
-async def classify_batch(request: Request) -> Response:
-    """Classify every form field named `file`. An image that fails gets its error, and the rest are answered."""
-    return _all(await _classify(request, many=True))
-
-
-async def detect(request: Request) -> Response:
-    """Find the objects in one image, sent as the raw body or as the form field `file`."""
-    return _one(await _detect(request, many=False))
-
-
-async def detect_batch(request: Request) -> Response:
-    """Find the objects in every form field named `file`. An image that fails gets its error."""
-    return _all(await _detect(request, many=True))
-
-
-async def models(request: Request) -> ModelList:
+@router.get("/models")
+async def models(http: HttpRequest) -> ModelList:
     """What is loaded, and on which backend and precision. The first for a task is its default."""
-    registry = Call.of(request).registry
+    registry = http.service.registry
     registry.check_started()
     standby = registry.standby
-    return ModelList(models=[model.info for model in registry.models], standby=[standby] if standby else [])
+    return ModelList(models=[model.info for model in registry.models], standby=list(standby), standby_tasks=standby)
 
 
-async def metrics(request: Request) -> Response:
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(http: HttpRequest) -> Response:
     """The whole service's metrics, for Prometheus."""
-    registry = Call.of(request).registry
-    try:
+    registry, ready = http.service.registry, False
+    with contextlib.suppress(DCFormerError):
         registry.check_ready()
         ready = True
-    except DCFormerError:
-        ready = False
-    text = generate_latest(Totals(registry.ledger, [model.info for model in registry.models], ready))
+    infos = [model.info for model in registry.models]
+    expected = [("errors", "not_found"), ("errors", "method_not_allowed")] + [
+        ("requests", f"/{info.task}{suffix}", info.name, status)
+        for info in infos
+        for suffix in ("", "/batch")
+        for status in ("200", "500", "503", "504")
+    ]
+    text = generate_latest(Totals(http.service.state, infos, ready, expected))
     return Response(text, media_type="text/plain; version=0.0.4")
 
 
-async def healthz(request: Request) -> Health:
+@router.head("/healthz", openapi_extra=OPEN, include_in_schema=False)
+@router.get("/healthz", openapi_extra=OPEN)
+async def healthz(http: HttpRequest) -> Health:
     """Fails once a device has broken, and the service needs a restart."""
-    Call.of(request).registry.check_alive()
+    http.service.registry.check_alive()
     return Health()
 
 
-async def readyz(request: Request) -> Health:
+@router.head("/readyz", openapi_extra=OPEN, include_in_schema=False)
+@router.get("/readyz", openapi_extra=OPEN)
+async def readyz(http: HttpRequest) -> Health:
     """Succeeds while the loaded models can answer."""
-    Call.of(request).registry.check_ready()
+    http.service.registry.check_ready()
     return Health()
-
-
-async def _classify(request: Request, many: bool) -> list[Answer | BaseException]:
-    call = Call.of(request)
-    query, model, images = await call.read_images(ClassifyQuery, many)
-    return [*await call.run(images, lambda image: model.start_classify(image, query.top_k))]
-
-
-async def _detect(request: Request, many: bool) -> list[Answer | BaseException]:
-    call = Call.of(request)
-    query, model, images = await call.read_images(DetectQuery, many)
-    return [*await call.run(images, lambda image: model.start_detect(image, query.threshold, query.masks))]
-
-
-def _one(outcomes: list[Answer | BaseException]) -> Response:
-    if isinstance(outcomes[0], BaseException):
-        raise outcomes[0]
-    return reply(outcomes[0])
-
-
-def _all(outcomes: list[Answer | BaseException]) -> Response:
-    results: list[Answer | Failure] = [failure(each) if isinstance(each, BaseException) else each for each in outcomes]
-    return reply(BatchReply(results=results))

@@ -24,26 +24,26 @@ class WorkerPlan:
     number: int
     processes: int
     models: int  # how many links to wait for before it is ready
-    ledger: int  # the file that holds it
-    locks: dict[str, int]
+    state: int  # the file that holds the `SharedState`
+    lock: int  # a file, locked while a large image is decoded
     channel: int  # a socket: connections come down it, and one byte goes up once the process is ready
 
     @property
     def files(self) -> list[int]:
-        return [self.ledger, self.channel, *self.locks.values()]
+        return [self.state, self.channel, self.lock]
 
 
-def send_order(orders: socket.socket, order: object, files: Sequence[int] = ()) -> None:
-    """The order goes in a file, since a model's labels can be more than a socket holds."""
-    with os.fdopen(memory_file("dcformer-order"), "wb") as file:
-        pickle.dump(order, file)
+def send_message(control: socket.socket, message: object, files: Sequence[int] = ()) -> None:
+    """The message goes in a file, since a model's labels can be more than a socket holds."""
+    with os.fdopen(memory_file("dcformer-message"), "wb") as file:
+        pickle.dump(message, file)
         file.seek(0)
-        socket.send_fds(orders, [b"o"], [file.fileno(), *files])
+        socket.send_fds(control, [b"o"], [file.fileno(), *files])
 
 
-def receive_order(orders: socket.socket) -> tuple[Any, list[int]]:
+def receive_message(control: socket.socket) -> tuple[Any, list[int]]:
     """Ends this process if the supervisor is gone."""
-    said, files, *_ = socket.recv_fds(orders, 1, MAX_FILES + 1)
+    said, files, *_ = socket.recv_fds(control, 1, MAX_FILES + 1)
     if not said:
         os._exit(1)
     with os.fdopen(files[0], "rb") as file:

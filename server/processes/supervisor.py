@@ -1,4 +1,4 @@
-"""The first process of several. It owns the devices, deals out connections, and replaces HTTP processes that end."""
+"""The first process of several. It owns the devices, hands out connections, and replaces HTTP processes that end."""
 
 import contextlib
 import functools
@@ -16,14 +16,12 @@ from ...common.host import core_count, memory_file
 from ...runtime.backend import Backend
 from ...runtime.scheduling.remote.link import Link
 from ...runtime.scheduling.remote.server import Owner
-from ...runtime.tasks.table import TASKS
-from ..core.loader import Keeper
-from ..core.metrics import Metrics
-from ..core.state import Ledger
+from ..core.loader import Loader
+from ..core.state import SharedState
 from ..errors import CannotServe
+from ..http.server import EXIT_SECONDS, end_within
 from ..settings import Settings
-from .plan import MAX_FILES, WorkerPlan, send_order
-from .process import EXIT_SECONDS, end_within
+from .plan import MAX_FILES, WorkerPlan, send_message
 
 log = logging.getLogger(__name__)
 
@@ -35,20 +33,20 @@ class _Child:
         self.ready = False
         self.connections = 0  # how many it has been given
         self.links: dict[str, Link] = {}
-        self._orders, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         command = [sys.executable, "-P", "-m", f"{__package__}.worker"]
         with theirs:  # in a group of its own, so that Ctrl-C reaches it only through us
             self.process = subprocess.Popen(command, stdin=theirs.fileno(), pass_fds=plan.files, process_group=0)
-        self._order(plan)
+        self._send(plan)
 
     def connect(self, name: str, owner: Owner) -> None:
         slots = math.ceil((core_count() + owner.depth) / self.plan.processes) + 1
         link = self.links[name] = owner.connect(min(slots, MAX_FILES - 2))
-        self._order(link, link.files)
+        self._send(link, link.files)
 
-    def _order(self, order: object, files: tuple[int, ...] = ()) -> None:
+    def _send(self, message: object, files: tuple[int, ...] = ()) -> None:
         with contextlib.suppress(ConnectionError):  # its channel will say that it has ended
-            send_order(self._orders, order, files)
+            send_message(self._control, message, files)
 
     def take(self, connection: socket.socket) -> bool:
         try:
@@ -61,7 +59,7 @@ class _Child:
     def end(self, patience: float) -> int:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(patience)
-        with self.channel, self._orders, self.process:
+        with self.channel, self._control, self.process:
             self.process.kill()
         return self.process.returncode
 
@@ -69,25 +67,25 @@ class _Child:
 class Supervisor:
     def __init__(self, settings: Settings, processes: int) -> None:
         self._settings = settings
-        self._ledger_file = memory_file("dcformer-ledger")
-        self._ledger = Ledger(processes, self._ledger_file)
-        self._locks: dict[str, int] = {task: memory_file("dcformer-lock") for task in TASKS}
-        self._metrics = Metrics(self._ledger, processes)
-        self._keeper = Keeper(settings, self._offer, self._ledger.standby, self._metrics)
+        self._state_file = memory_file("dcformer-state")
+        self._state = SharedState(processes, self._state_file)
+        self._lock_file = memory_file("dcformer-lock")
+        self._loader = Loader(settings, self._publish, self._state)
         self._owners: dict[str, Owner] = {}
         self._children: dict[int, _Child] = {}
-        self._changing = threading.Lock()  # the keeper's threads change the owners, and this one the children
+        self._changing = threading.Lock()  # the loader's threads change the owners, and this one the children
         self._events = selectors.DefaultSelector()
 
     def start(self, backends: list[Backend]) -> None:
         """Return once every HTTP process is ready."""
-        self._keeper.start(backends)
+        self._loader.start(backends)
         with self._changing:
-            for number in range(self._ledger.processes):
+            for number in range(self._state.processes):
                 self._spawn(number)
         while not all(child.ready for child in self._children.values()):
             for key, _ in self._events.select():
-                self._hear(key.data)
+                self._read_channel(key.data)
+        self._loader.plan_memory()  # with what these processes take
         log.info("%d HTTP processes read the images", len(self._children))
 
     def run(self, listener: socket.socket) -> None:
@@ -97,9 +95,9 @@ class Supervisor:
             while True:
                 for key, _ in self._events.select():
                     if key.data:
-                        self._hear(key.data)
+                        self._read_channel(key.data)
                     else:
-                        self._deal(listener)
+                        self._dispatch(listener)
 
     def close(self) -> None:
         """The devices keep running until the HTTP processes have answered what they accepted."""
@@ -107,16 +105,16 @@ class Supervisor:
             child.process.terminate()
         deadline = time.monotonic() + self._settings.stop_timeout + 2
         end_within(self._settings.stop_timeout + EXIT_SECONDS)
-        self._keeper.stop()
+        self._loader.stop()
         for child in self._children.values():
             child.end(deadline - time.monotonic())
         end_within(EXIT_SECONDS)
-        self._keeper.close()
+        self._loader.close()
         self._events.close()
 
-    def _offer(self, backend: Backend) -> Callable[[], None]:
+    def _publish(self, backend: Backend) -> Callable[[], None]:
         name = backend.bundle.name
-        owner = Owner(backend, functools.partial(self._metrics.batch, name))
+        owner = Owner(backend, functools.partial(self._loader.metrics.batch, name))
         with self._changing:
             self._owners[name] = owner
             for child in self._children.values():
@@ -127,14 +125,14 @@ class Supervisor:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         ours.setblocking(False)
         with theirs:
-            processes, files = self._ledger.processes, (self._ledger_file, self._locks, theirs.fileno())
+            processes, files = self._state.processes, (self._state_file, self._lock_file, theirs.fileno())
             child = _Child(WorkerPlan(self._settings, number, processes, len(self._owners), *files), ours)
         self._children[number] = child
         for name, owner in self._owners.items():
             child.connect(name, owner)
         self._events.register(ours, selectors.EVENT_READ, child)
 
-    def _hear(self, child: _Child) -> None:
+    def _read_channel(self, child: _Child) -> None:
         with contextlib.suppress(ConnectionError):
             if child.channel.recv(1):
                 child.ready = True
@@ -151,10 +149,10 @@ class Supervisor:
         log.warning("HTTP process %d ended with status %d; starting another", child.process.pid, status)
         for name, link in child.links.items():
             self._owners[name].disconnect(link)
-        self._ledger.clear(child.plan.number)
+        self._state.clear(child.plan.number)
         self._spawn(child.plan.number)
 
-    def _deal(self, listener: socket.socket) -> None:
+    def _dispatch(self, listener: socket.socket) -> None:
         """To the process with the fewest open. Left to the kernel, one process gets many and another none."""
         try:
             connection, _ = listener.accept()
@@ -166,4 +164,4 @@ class Supervisor:
                     return
 
     def _load(self, child: _Child) -> tuple[bool, int]:
-        return not child.ready, child.connections - self._ledger.closed_connections[child.plan.number]
+        return not child.ready, child.connections - self._state.closed_connections[child.plan.number]

@@ -9,28 +9,27 @@ import threading
 
 from ...frontend.image import warm_up
 from ...runtime.scheduling.remote.client import RemoteDevice
-from ..core.memory import wait_until_freed
+from ..core.memory import collect_garbage, wait_until_freed
 from ..core.registry import Registry
-from ..core.resources import Resources
-from ..core.state import Ledger
-from ..http.app import App
+from ..core.service import Service
+from ..core.state import SharedState
 from ..http.connection import Connection
+from ..http.server import Server
 from ..logs import start_logging
-from .plan import WorkerPlan, receive_order
-from .process import Server, settle
+from .plan import WorkerPlan, receive_message
 
 
 class _Server(Server):
     """Its connections come from the supervisor, not from a listening socket."""
 
-    def __init__(self, plan: WorkerPlan, ledger: Ledger, app: App) -> None:
-        super().__init__(app)
+    def __init__(self, plan: WorkerPlan, service: Service) -> None:
+        super().__init__(service)
         self._channel = socket.socket(fileno=plan.channel)
         self._channel.setblocking(False)
 
         class Counted(Connection):
             def connection_lost(self, exc: Exception | None) -> None:
-                ledger.closed_connections[plan.number] += 1
+                service.state.closed_connections[plan.number] += 1
                 super().connection_lost(exc)
 
         self._protocol = lambda: Counted(self.config, self.server_state, {})
@@ -59,12 +58,12 @@ class _Server(Server):
 class _Links:
     """Puts each link that comes into the registry. Closing the files of the one before tells its owner to end."""
 
-    def __init__(self, orders: socket.socket, registry: Registry) -> None:
-        self._orders, self._registry = orders, registry
+    def __init__(self, control: socket.socket, registry: Registry) -> None:
+        self._control, self._registry = control, registry
         self._current: dict[str, tuple[threading.Event, list[int]]] = {}
 
     def take(self) -> None:
-        link, files = receive_order(self._orders)
+        link, files = receive_message(self._control)
         unused, before = threading.Event(), self._current.get(link.bundle.name)
         self._current[link.bundle.name] = unused, files
         self._registry.put(link.bundle, RemoteDevice(link.over(files)), unused.set)
@@ -83,18 +82,18 @@ class _Links:
 
 
 def main() -> None:
-    orders = socket.socket(fileno=sys.stdin.fileno())
-    plan: WorkerPlan = receive_order(orders)[0]
+    control = socket.socket(fileno=sys.stdin.fileno())
+    plan: WorkerPlan = receive_message(control)[0]
     start_logging(plan.settings)
-    ledger = Ledger(plan.processes, plan.ledger)
-    registry = Registry(plan.settings, Resources(ledger, plan.number, plan.locks))
-    links = _Links(orders, registry)
+    service = Service(plan.settings, SharedState(plan.processes, plan.state), plan.number, plan.lock)
+    links = _Links(control, service.registry)
     for _ in range(plan.models):
         links.take()
     threading.Thread(target=links.follow, daemon=True).start()
     warm_up()
-    server = _Server(plan, ledger, App(plan.settings, registry))
-    settle()
+    service.registry.started = True
+    server = _Server(plan, service)
+    collect_garbage()
     server.run()  # it raises SIGTERM again once it has finished, which ends the process
 
 

@@ -13,8 +13,10 @@ from ray.serve.config import BackpressureConfig
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...jobs.cluster import portable
+from ..core.loader import open_backends
+from ..core.service import Service
 from ..errors import CannotServe
-from ..local import local_app
+from ..http.app import create_app
 from ..logs import start_logging
 from ..settings import Settings
 from .fleet import Fleet, check_cluster_exposure
@@ -22,6 +24,7 @@ from .fleet import Fleet, check_cluster_exposure
 NAME = "dcformer"
 TARGET_A_CORE = 2  # requests at a replica; one runs while the next is on its way
 MOST_A_CORE = 8  # more wait at the proxy, where a new replica can still take them
+MAX_QUEUED = 512  # at the proxy, which measures no wait
 
 
 @serve.ingress()
@@ -29,15 +32,16 @@ class Replica:
     def __init__(self, settings: Settings, fleet: Fleet) -> None:
         start_logging(settings)
         _keep_to_loopback()
-        self._stack = contextlib.ExitStack()
-        self._app = self._stack.enter_context(local_app(replace(settings, backend=fleet.confine(settings.backend))))
+        settings = replace(settings, backend=fleet.confine(settings.backend))
+        self._service, self._stack = Service(settings), contextlib.ExitStack()
+        self._stack.enter_context(self._service.running(open_backends(settings)))
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
-        return _without_request_id(self._app)
+        return _without_request_id(create_app(self._service))
 
     def check_health(self) -> None:
         """Ray replaces a replica whose device has broken."""
-        self._app.registry.check_alive()
+        self._service.registry.check_alive()
 
     def __del__(self) -> None:
         self._stack.close()
@@ -67,7 +71,7 @@ def application(settings: Settings, fleet: Fleet) -> serve.Application:
             "upscale_delay_s": 0,  # a replica starts in seconds
         },
         max_ongoing_requests=MOST_A_CORE * cores,
-        max_queued_requests=settings.max_requests,
+        max_queued_requests=settings.max_requests or MAX_QUEUED,
         backpressure_config=BackpressureConfig(retry_after_s=1),
         graceful_shutdown_timeout_s=settings.stop_timeout,
         max_constructor_retry_count=3,

@@ -10,11 +10,9 @@ from ...jobs.cluster import LOCAL, connected
 from ...runtime.backends.table import check_backend
 from ..errors import CannotServe
 from ..logs import start_logging
-from ..serve import listen
+from ..serve import STOP_SIGNALS, listen, log_ready
 from ..settings import Settings
 from .fleet import Fleet, check_cluster_exposure
-
-log = logging.getLogger(__name__)
 
 
 def serve_on_ray(settings: Settings, address: str, fleet: Fleet) -> None:
@@ -33,7 +31,7 @@ def serve_on_ray(settings: Settings, address: str, fleet: Fleet) -> None:
         check_cluster_exposure(settings)
     for model in settings.models or [None]:
         resolve(model)  # a mistake gets its one line here, and a preset is built before the replicas wait for it
-    for stop in (signal.SIGINT, signal.SIGTERM):
+    for stop in STOP_SIGNALS:
         signal.signal(stop, lambda *_: sys.exit(0))
     with connected(address):
         from ray import serve
@@ -47,7 +45,7 @@ def serve_on_ray(settings: Settings, address: str, fleet: Fleet) -> None:
                 serve.run(application(settings, fleet), name=NAME)
             except RuntimeError as error:
                 raise CannotServe(f"the replicas did not start: {str(error).strip().splitlines()[-1]}") from None
-            log.info("ready on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+            log_ready(host, port)
             threading.Event().wait()
         finally:
             serve.delete(NAME)

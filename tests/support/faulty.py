@@ -10,8 +10,7 @@ from pathlib import Path
 
 from dcformer.cli.main import main
 from dcformer.runtime.backends.onnxruntime import OnnxRuntimeBackend
-from dcformer.server.core import loader as keeper
-from dcformer.server.core import request as call
+from dcformer.server.core import loader, request
 
 faults = Path(os.environ["FAULTS"])
 run, warm_up = OnnxRuntimeBackend.run, OnnxRuntimeBackend.warm_up
@@ -38,14 +37,14 @@ def watched_warm_up(backend):
 
 OnnxRuntimeBackend.run, OnnxRuntimeBackend.warm_up = faulty_run, watched_warm_up
 if (faults / "unbuilt").exists():  # the other CPU backends then stand for ones that have engines to build
-    keeper.unbuilt_backends = lambda *_: ("numba", "openvino") if (faults / "unbuilt").exists() else ()
-    rehearse = keeper.Keeper._rehearse
+    loader.unbuilt_backends = lambda *_: ("numba", "openvino") if (faults / "unbuilt").exists() else ()
+    preflight = loader.Loader._preflight
 
-    def slow_rehearse(self, *arguments, **options):
+    def slow_preflight(self, *arguments, **options):
         while (faults / "unbuilt").exists():
             time.sleep(0.01)
-        rehearse(self, *arguments, **options)
+        preflight(self, *arguments, **options)
 
-    keeper.Keeper._rehearse = slow_rehearse
-call.STUCK_SECONDS = float(os.environ.get("STUCK_SECONDS", call.STUCK_SECONDS))
+    loader.Loader._preflight = slow_preflight
+request.STUCK_SECONDS = float(os.environ.get("STUCK_SECONDS", request.STUCK_SECONDS))
 main()

@@ -134,8 +134,8 @@ class Service:
 
 
 @contextlib.contextmanager
-def serving(*arguments, command=(*DCFORMER, "serve"), until="/readyz", **variables):
-    port = free_port()
+def serving(*arguments, command=(*DCFORMER, "serve"), until="/readyz", port=None, **variables):
+    port = port or free_port()
     with (
         tempfile.NamedTemporaryFile() as log,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False) as client,

@@ -1,18 +1,16 @@
 """The body of an inference request, in JSON or with binary tensors after it, to images and options."""
 
-import binascii
 import math
 from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ...errors import Refusal, TooManyFiles, UploadTooLarge
+from ...errors import Refusal, TooManyFiles
+from ..json_body import BOM, MAX_JSON_VALUES, has_too_many_values, image_from
 from ..uploads import MAX_BATCH_FILES
 
 INPUT = "image"
-MAX_JSON = 48 << 20  # holds the largest image, as base64
-MAX_JSON_VALUES = 4096  # parsed, each takes a hundred bytes and its share of the event loop's time
 _EXPECTED = f"expected one input, {INPUT!r} of type BYTES, whose elements are image files"
 
 
@@ -48,9 +46,12 @@ class Output(StrictFields):
     parameters: OutputParameters | None = None
 
 
-class Parameters(StrictFields):
+class Parameters(BaseModel):
+    """Any other name is one of the task's options."""
+
+    model_config = ConfigDict(extra="allow")
+
     binary_data_output: bool = False
-    threshold: float = Field(default=0.5, ge=0, le=1)
     timeout: int = Field(default=0, ge=0, lt=2**64)  # Triton's, in microseconds
     # Clients send these of their own accord, and none bears on the answer.
     priority: Any = None
@@ -83,10 +84,7 @@ def json_length(header: bytes | None, body: memoryview) -> int:
             f"expected an Inference-Header-Content-Length from 0 to the body's {len(body)} bytes, "
             f"got {header[:40].decode('latin-1')!r}"
         )
-    length = len(body) if header is None else int(header)
-    if length > MAX_JSON:
-        raise UploadTooLarge(f"the request's JSON is larger than {MAX_JSON >> 20} MiB; send binary data, or split it")
-    return length
+    return len(body) if header is None else int(header)
 
 
 def parse(body: memoryview, length: int) -> Inference:
@@ -102,10 +100,10 @@ def parse(body: memoryview, length: int) -> Inference:
 
 
 def _head(text: bytes) -> Head:
-    if text.count(b",") > MAX_JSON_VALUES or text.count(b"[") > MAX_JSON_VALUES:
+    if has_too_many_values(text):
         raise BadInference(f"{_EXPECTED}, got over {MAX_JSON_VALUES} values; send files in base64, not pixels")
     try:
-        return Head.model_validate_json(text.removeprefix(b"\xef\xbb\xbf"))
+        return Head.model_validate_json(text.removeprefix(BOM))
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         if first["type"] == "json_invalid":
@@ -149,6 +147,6 @@ def _decoded(data: list[Any]) -> Iterator[bytes | memoryview]:
             yield from _decoded(element)
             continue
         try:
-            yield binascii.a2b_base64(element.replace("\n", "").replace("\r", ""), strict_mode=True)
-        except (AttributeError, ValueError):
-            raise BadInference("in JSON, each image is a string of plain base64; no URL or path is opened") from None
+            yield image_from(element)
+        except ValueError:
+            raise BadInference("in JSON, each image is a string of base64; no URL or path is opened") from None

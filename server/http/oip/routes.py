@@ -6,25 +6,24 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import APIRouter
-from starlette.requests import Request
 from starlette.responses import Response
 
 from ....common.errors import ImageError
 from ....models.presets import UnknownModel
 from ....runtime.model import Model
-from ...core.request import Call
 from ...errors import BadQuery
-from . import outputs
-from .compression import WINDOW_BITS, deflate, inflate
+from ..body import Body
+from ..compression import WINDOW_BITS, deflate
+from ..json_body import decoded
+from ..route import OPEN, HttpRequest, ServiceRoute
+from ..uploads import MAX_BATCH_BYTES
 from .request import INPUT, json_length, parse
-from .response import VERSION, serialize
+from .response import VERSION, serialize, task_options, wanted_outputs
 
-HEALTH_PATHS = ("/v2/health/live", "/v2/health/ready")
-LENGTH_HEADER = "inference-header-content-length"
-_SMALL_JSON = 1 << 20  # more is decoded on a thread
-_FEW_IMAGES = 8  # and the outputs of more are encoded on one
+LENGTH_HEADER = "Inference-Header-Content-Length"
+_FEW_IMAGES = 8  # the outputs of more are encoded on a thread
 
-router = APIRouter(tags=["Open Inference Protocol"])
+router = APIRouter(route_class=ServiceRoute, tags=["Open Inference Protocol"])
 
 
 def _about_a_model(method: str, suffix: str = "") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -40,48 +39,45 @@ def _about_a_model(method: str, suffix: str = "") -> Callable[[Callable[..., Any
 
 
 @_about_a_model("POST", "/infer")
-async def infer(request: Request, name: str) -> Response:
+async def infer(http: HttpRequest, name: str) -> Response:
     """Run the images in the input `image`, sent as base64 in JSON or with the binary extension."""
-    call = Call.of(request)
-    if unknown := next(iter(request.query_params), None):
+    if unknown := next(iter(http.query_params), None):
         raise BadQuery(f"unknown option {unknown[:40]!r}; this route takes its options in the JSON's 'parameters'")
-    model = _model(request, name)
-    headers = dict(request.scope["headers"])
-    encoding = headers.get(b"content-encoding", b"identity").lower()
-    body = await inflate(await call.read_body(), encoding, call.hold)
-    length = json_length(headers.get(LENGTH_HEADER.encode()), body)
-    call.hold(2 * length)  # its strings, and what they decode to
-    inference = await _run(length > _SMALL_JSON, lambda: parse(body, length))
-    asked = outputs.wanted(model, inference)
-    timeout = inference.parameters.timeout / 1e6 or None
-    options, run = outputs.options(model, inference, asked), model.task.tensors.run
-    answers = await call.run(inference.images, lambda image: model.start(run, image, options), timeout=timeout)
+    model = _model(http, name)
+    async with Body(http, MAX_BATCH_BYTES, "split the batch") as body:
+        content = await body.whole()
+    http.request.uploaded()
+    length = json_length(http.raw_headers.get(LENGTH_HEADER.lower().encode()), content)
+    inference = await decoded(http, length, lambda: parse(content, length))
+    wanted = wanted_outputs(model, inference)
+    options, timeout = task_options(model, inference, wanted), inference.parameters.timeout / 1e6 or None
+    answers = await http.request.run(model.task.tensors.run, inference.images, options, timeout)
     for number, answer in enumerate(answers):
         if isinstance(answer, BaseException):  # a tensor has no place for one image's error
             raise type(answer)(f"image {number}: {answer}") if isinstance(answer, ImageError) else answer
 
     def respond() -> Response:
-        content, length = serialize(model.name, inference, asked, outputs.tensors(model, asked, answers))
+        content, length = serialize(model, inference, wanted, answers)
         extra = {} if length is None else {LENGTH_HEADER: str(length)}
         # Libraries list every encoding that they know, unasked. A client that names just one wants it.
-        if (accepted := headers.get(b"accept-encoding", b"")) in WINDOW_BITS:
+        if (accepted := http.raw_headers.get(b"accept-encoding", b"")) in WINDOW_BITS:
             content, extra["content-encoding"] = deflate(content, accepted), accepted.decode()
         return Response(content, 200, extra, "application/json" if length is None else "application/octet-stream")
 
-    return await _run(len(answers) > _FEW_IMAGES, respond)
+    return await asyncio.to_thread(respond) if len(answers) > _FEW_IMAGES else respond()
 
 
-@router.get(HEALTH_PATHS[0])
-async def server_live(request: Request) -> dict[str, bool]:
+@router.get("/v2/health/live", openapi_extra=OPEN)
+async def server_live(http: HttpRequest) -> dict[str, bool]:
     """As /healthz."""
-    Call.of(request).registry.check_alive()
+    http.service.registry.check_alive()
     return {"live": True}
 
 
-@router.get(HEALTH_PATHS[1])
-async def server_ready(request: Request) -> dict[str, bool]:
+@router.get("/v2/health/ready", openapi_extra=OPEN)
+async def server_ready(http: HttpRequest) -> dict[str, bool]:
     """As /readyz."""
-    Call.of(request).registry.check_ready()
+    http.service.registry.check_ready()
     return {"ready": True}
 
 
@@ -91,29 +87,28 @@ async def server_metadata() -> dict[str, Any]:
 
 
 @router.post("/v2/repository/index")
-async def repository_index(request: Request) -> list[dict[str, str]]:
+async def repository_index(http: HttpRequest) -> list[dict[str, str]]:
     """Triton's list of models."""
-    registry = Call.of(request).registry
+    registry = http.service.registry
     states = {model.name: "READY" for model in registry.models}
-    if registry.standby:
-        states[registry.standby] = "UNAVAILABLE"
+    states |= dict.fromkeys(registry.standby, "UNAVAILABLE")
     return [{"name": name, "version": VERSION, "state": state} for name, state in states.items()]
 
 
 @router.get("/v2/models")
-async def model_names(request: Request) -> dict[str, list[str]]:
+async def model_names(http: HttpRequest) -> dict[str, list[str]]:
     """KServe's list of models."""
-    return {"models": [model.name for model in Call.of(request).registry.models]}
+    return {"models": [model.name for model in http.service.registry.models]}
 
 
 @_about_a_model("GET", "/ready")
-async def model_ready(request: Request, name: str) -> dict[str, Any]:
-    return {"name": _model(request, name).name, "ready": True}
+async def model_ready(http: HttpRequest, name: str) -> dict[str, Any]:
+    return {"name": _model(http, name).name, "ready": True}
 
 
 @_about_a_model("GET")
-async def model_metadata(request: Request, name: str) -> dict[str, Any]:
-    model = _model(request, name)
+async def model_metadata(http: HttpRequest, name: str) -> dict[str, Any]:
+    model = _model(http, name)
     declared = model.task.tensors.declare(model.info)
     return {
         "name": name,
@@ -125,9 +120,9 @@ async def model_metadata(request: Request, name: str) -> dict[str, Any]:
 
 
 @_about_a_model("GET", "/config")
-async def model_config(request: Request, name: str) -> dict[str, Any]:
+async def model_config(http: HttpRequest, name: str) -> dict[str, Any]:
     """The same in the words of Triton's model configuration, which some of its clients read first."""
-    metadata = await model_metadata(request, name)
+    metadata = await model_metadata(http, name)
 
     def tensors(kind: str) -> list[dict[str, Any]]:
         return [
@@ -149,12 +144,8 @@ async def model_config(request: Request, name: str) -> dict[str, Any]:
     }
 
 
-def _model(request: Request, name: str) -> Model:
-    asked = request.path_params.get("version", VERSION)
+def _model(http: HttpRequest, name: str) -> Model:
+    asked = http.path_params.get("version", VERSION)
     if asked != VERSION:
         raise UnknownModel(f"expected the version {VERSION}, which every model has, got {asked[:40]!r}")
-    return Call.of(request).use(name)
-
-
-async def _run[T](on_thread: bool, work: Callable[[], T]) -> T:
-    return await asyncio.to_thread(work) if on_thread else work()
+    return http.request.use(name)

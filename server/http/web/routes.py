@@ -1,17 +1,21 @@
-"""The page's files, and the one route that exists for it. Its docstring is shown at /docs."""
+"""The web page and the API's documentation: their files, and the routes that exist for them.
+
+Every URL in them is relative, so that they work under a proxy's prefix.
+"""
 
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 
 from fastapi import APIRouter
-from pydantic import Field
-from starlette.requests import Request
-from starlette.responses import Response
+from fastapi.openapi.docs import get_swagger_ui_html
+from starlette.responses import JSONResponse, Response
 
+from ....runtime.tasks.region import RegionOptions
 from ....runtime.tasks.task import TaskOptions
-from ....runtime.tasks.view import view_of
-from ...core.request import Call
-from ..replies import reply
-from ..schemas import Query
+from ....runtime.tasks.view import View, view_of
+from ...core.registry import FIRST_TASK
+from ..route import OPEN, HttpRequest, ServiceRoute, only, reply
+from ..uploads import read_upload, upload_operation
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
@@ -22,37 +26,49 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",  # so that the files of two versions never mix
 }
-PAGE_FILES = {
-    "/" if file.name == "index.html" else f"/web/{file.name}": (file.read_bytes(), _TYPES[suffix])
-    for file in (files("dcformer.server.http.web") / "static").iterdir()
-    if (suffix := file.name.rpartition(".")[2]) in _TYPES
-}
 
-router = APIRouter()
+router = APIRouter(route_class=ServiceRoute)
 
 
-async def page_file(request: Request) -> Response:
-    content, kind = PAGE_FILES[request.scope["route"].path]
-    return Response(content, 200, _HEADERS, kind)
+def _serve_file(path: str, file: Traversable) -> None:
+    content, kind = file.read_bytes(), _TYPES[file.name.rpartition(".")[2]]
+
+    @router.api_route(path, methods=["GET", "HEAD"], openapi_extra=OPEN, include_in_schema=False)
+    async def static_file() -> Response:
+        return Response(content, 200, _HEADERS, kind)
 
 
-for _path in PAGE_FILES:
-    router.add_api_route(_path, page_file, methods=["GET", "HEAD"], include_in_schema=False)
+for _file in (files(__name__) / "static").iterdir():
+    if _file.name.rpartition(".")[2] in _TYPES:
+        _serve_file("/" if _file.name == "index.html" else f"/web/{_file.name}", _file)
+for _name in ("swagger-ui-bundle.js", "swagger-ui.css"):
+    _serve_file(f"/docs/{_name}", files("fastapi_offline") / "static" / _name)
 
 
-class ViewQuery(Query):
-    model: str = Field(default="", description="A name from /models; by default the first classifier")
+@router.get("/docs", openapi_extra=OPEN, include_in_schema=False)
+async def docs(http: HttpRequest) -> Response:
+    sent = http.scope.get("raw_path") or b""
+    root = "../" * (len(sent) - len(sent.rstrip(b"/")))
+    return get_swagger_ui_html(
+        openapi_url=f"{root}openapi.json",
+        title=http.app.title,
+        swagger_js_url=f"{root}docs/swagger-ui-bundle.js",
+        swagger_css_url=f"{root}docs/swagger-ui.css",
+        swagger_favicon_url=f"{root}web/icon.svg",
+        swagger_ui_parameters={"tryItOutEnabled": True},
+    )
 
-    @property
-    def task(self) -> str | None:
-        return None if self.model else "classify"
+
+@router.get("/openapi.json", openapi_extra=OPEN, include_in_schema=False)
+async def openapi(http: HttpRequest) -> Response:
+    schema = http.app.openapi()
+    components = schema["components"] | {"securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}}
+    return JSONResponse(schema | {"servers": [{"url": "."}], "security": [{"key": []}], "components": components})
 
 
-async def view(request: Request) -> Response:
+@router.post("/view", response_model=View, openapi_extra=upload_operation(RegionOptions))
+async def view(http: HttpRequest) -> Response:
     """One image as a model sees it: the coefficients that it is fed, transformed back into a picture."""
-    call = Call.of(request)
-    _, model, images = await call.read_images(ViewQuery, many=False)
-    (outcome,) = await call.run(images, lambda image: model.start(view_of, image, TaskOptions()))
-    if isinstance(outcome, BaseException):
-        raise outcome
-    return reply(outcome)
+    model, region, images = await read_upload(http, RegionOptions, FIRST_TASK.name, any_model=True)
+    options = region if issubclass(model.task.options, RegionOptions) else TaskOptions()
+    return reply(only(await http.request.run(view_of, images, options)))

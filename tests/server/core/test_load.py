@@ -11,7 +11,7 @@ from service import FAULTY, assert_error, device_held, jpeg, read_reply, serving
 from soak import soak
 
 from dcformer.server.core import admission
-from dcformer.server.core.state import Ledger
+from dcformer.server.core.state import SharedState
 
 
 def begin(service, stack, image, count, path="/classify"):
@@ -35,12 +35,12 @@ def test_overload_is_refused_while_the_queue_stands_and_health_checks_answer(fau
 def test_refused_clients_are_given_turns_and_are_held_only_when_those_run_out(monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: 100)
     monkeypatch.setattr(admission, "time", clock)
-    door = admission.Admission(1, Ledger(), 0)
-    refusals = [door.refusal("one") for _ in range(2000)]
+    limits = admission.Admission(1, SharedState(), 0)
+    refusals = [limits.refusal("one") for _ in range(2000)]
     told = [(int(refusals[n].headers["retry-after"]), round(refusals[n].hold, 2)) for n in (0, 150, 950, 1049, 1999)]
     assert told == [(1, 0), (2, 0), (10, 0), (10, 0.5), (10, 0.9)]
     clock.monotonic = lambda: 111
-    assert door.refusal("one").headers["retry-after"] == "1"
+    assert limits.refusal("one").headers["retry-after"] == "1"
 
 
 def test_a_held_refusal_leaves_its_connection_usable(faulty):
@@ -63,7 +63,7 @@ def test_a_held_refusal_leaves_its_connection_usable(faulty):
 
 def test_detections_leave_threads_memory_and_places_for_classification(faulty):
     file = io.BytesIO()
-    Image.new("1", (8192, 8192)).save(file, "PNG")  # it reserves the whole of a memory budget
+    Image.new("1", (8192, 8192)).save(file, "PNG")  # it needs more than a whole memory budget
     with contextlib.ExitStack() as stack:
         with device_held(faulty.faults, "detect"):
             (faulty.faults / "held").unlink(missing_ok=True)
@@ -71,7 +71,7 @@ def test_detections_leave_threads_memory_and_places_for_classification(faulty):
             wait_until((faulty.faults / "held").exists)
             waiting += begin(faulty, stack, jpeg(), 7, "/detect")
             wait_until(lambda: faulty.metric("queue_depth", task="detect") == 8)
-            assert_error(faulty.detect(jpeg()), 503, "overloaded", "8 detections")
+            assert_error(faulty.detect(jpeg()), 503, "overloaded", "8 images to detect")
             assert all("predictions" in result for result in faulty.batch([jpeg()] * 56).json()["results"])
             assert not select.select(waiting, [], [], 0)[0]
         assert {read_reply(connection).status_code for connection in waiting} == {200}
@@ -106,7 +106,7 @@ def test_a_stuck_backend_hangs_no_request_and_fails_readiness_until_it_answers(t
             assert service.metric("ready") == 0
         wait_until(lambda: service.answers("/readyz") and service.classify(jpeg()).status_code == 200)
 
-        assert_error(service.detect(jpeg()), 400, "wrong_task", "no detector")
+        assert_error(service.detect(jpeg()), 400, "wrong_task", "is a detector")
         assert service.client.get("/models").json()["standby"] == [] == service.children()
 
 

@@ -125,11 +125,13 @@ def test_a_file_that_gives_no_keys_stops_the_start(tmp_path, saved, cause):
 
 
 def test_each_request_is_logged_under_its_id(keyed):
+    revision = keyed.classify(jpeg(), headers=bearer("first-key")).json()["revision"]
     replies = [keyed.classify(b"<html>", headers=bearer("first-key") | {"x-request-id": given}) for given in IDS]
     ids = [reply.headers["x-request-id"] for reply in replies]
     assert ids[0] == IDS[0] and len(set(ids)) == 3 and not set(ids[1:]) & set(IDS)
     for record, expected in zip(keyed.records()[-3:], ids, strict=True):
         assert record.pop("ms") > 0 and record.pop("time").endswith("+00:00")
+        assert record.pop("revision") == revision
         assert record == {
             "level": "info",
             "message": "request",

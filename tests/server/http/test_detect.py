@@ -18,6 +18,7 @@ def test_the_reply_is_the_python_result(service, tiny_detector):
     assert expected and "infer;dur=" in reply.headers["server-timing"]
     assert reply.json() == {
         "model": "tiny-detr",
+        "revision": model.info.revision,
         "width": 300,
         "height": 170,
         "detections": [
@@ -58,8 +59,8 @@ def test_a_bad_parameter_is_named(service, query):
 
 
 def test_the_wrong_task_says_which_route_to_use(service):
-    assert_error(service.detect(jpeg(), params={"model": "tiny"}), 400, "wrong_task", "use /classify")
-    assert_error(service.classify(jpeg(), params={"model": "tiny-detr"}), 400, "wrong_task", "use /detect")
+    assert_error(service.detect(jpeg(), params={"model": "tiny"}), 400, "wrong_task", "use classify")
+    assert_error(service.classify(jpeg(), params={"model": "tiny-detr"}), 400, "wrong_task", "use detect")
 
 
 @pytest.fixture
@@ -126,7 +127,7 @@ def test_a_named_detector_is_loaded_at_the_start_and_alone(cache, tiny_detector)
     cache.symlink_to(tiny_detector)
     with serving("--model", DEFAULT_DETECTOR, "--backend", "onnxruntime") as service:
         assert service.detect(jpeg()).json()["model"] == DEFAULT_DETECTOR
-        assert_error(service.classify(jpeg()), 400, "wrong_task", "no classifier")
+        assert_error(service.classify(jpeg()), 400, "wrong_task", "is a classifier")
 
 
 @pytest.mark.parametrize("end", ["terminate", "kill"])

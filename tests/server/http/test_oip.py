@@ -200,8 +200,8 @@ def test_the_raw_form_and_a_compressed_reply(keyed):
 
 def test_the_inflated_size_is_bounded_and_its_memory_comes_back(keyed):
     stream = zlib.compressobj(1)
-    body = b"".join([*(stream.compress(bytes(1 << 20)) for _ in range(65)), stream.flush()])
-    for _ in range(4):  # together, more than the service's whole budget
+    body = b"".join([*(stream.compress(bytes(1 << 20)) for _ in range(129)), stream.flush()])
+    for _ in range(3):  # together, more than the service's whole budget
         reply = keyed.client.post("/v2/models/tiny/infer", content=body, headers={"content-encoding": "deflate"})
         assert (reply.status_code, reply.json()["code"]) == (413, "upload_too_large")
 

@@ -12,6 +12,8 @@ def test_the_reply_is_the_python_result(service, tiny_bundle):
     reply = service.classify(jpeg(), params={"top_k": 10}).json()
     assert reply == {
         "model": "tiny",
+        "revision": expected.revision,
+        "region": list(expected.region),
         "width": 96,
         "height": 80,
         "predictions": [
@@ -55,7 +57,7 @@ def test_options_in_the_form_count_as_in_the_query(service, path, options):
 @pytest.mark.parametrize(
     ("path", "fields", "saying"),
     [
-        ("/classify?model_name=tiny", {}, "'model_name'; this route takes model, top_k"),
+        ("/classify?model_name=tiny", {}, "'model_name'; this route takes model, box, fit, top_k"),
         ("/classify?verbose", {}, "'verbose'"),
         ("/classify/batch", {"topk": "1"}, "'topk'"),
         ("/classify", {"threshold": "0.1"}, "'threshold'"),
@@ -150,7 +152,8 @@ def test_every_error_has_one_shape(service):
 
 def test_the_docs_page_offers_an_upload(service):
     assert "swagger" in service.client.get("/docs").text
-    paths = service.client.get("/openapi.json").json()["paths"]
+    schema = service.client.get("/openapi.json").json()
+    paths = schema["paths"]
     assert set(paths) >= {
         "/classify",
         "/classify/batch",
@@ -162,8 +165,9 @@ def test_the_docs_page_offers_an_upload(service):
         "/readyz",
     }
     classify = paths["/classify"]["post"]
-    assert [parameter["name"] for parameter in classify["parameters"]] == ["model", "top_k"]
+    assert [parameter["name"] for parameter in classify["parameters"]] == ["model", "box", "fit", "top_k"]
     form = classify["requestBody"]["content"]["multipart/form-data"]["schema"]
     assert form["properties"]["file"]["format"] == "binary"
     assert classify["responses"]["200"]["content"]["application/json"]["schema"]["$ref"].endswith("/Classification")
-    assert classify["security"] == [{"key": []}]
+    assert schema["security"] == [{"key": []}] and "security" not in classify
+    assert paths["/healthz"]["get"]["security"] == []

@@ -1,17 +1,16 @@
-"""uvicorn, and the process that it runs in, set up for large bodies and short requests."""
+"""uvicorn, set up for large bodies and short requests."""
 
 import asyncio
 import logging
 import os
 import socket
-import sys
 import threading
 
 import uvicorn
 
-from ..core.memory import tidy
-from ..http.app import App
-from ..http.connection import Connection
+from ..core.service import Service
+from .app import create_app
+from .connection import Connection
 
 log = logging.getLogger(__name__)
 IDLE_SECONDS = 75  # longer than the 60 s for which load balancers reuse a connection
@@ -20,10 +19,10 @@ EXIT_SECONDS = 3  # after the last reply, for the jobs of requests that are gone
 
 
 class Server(uvicorn.Server):
-    def __init__(self, app: App) -> None:
+    def __init__(self, service: Service) -> None:
         logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # its complaints quote bytes of the upload
         config = uvicorn.Config(
-            app,
+            create_app(service),
             http=Connection,
             ws="none",
             lifespan="off",
@@ -34,7 +33,7 @@ class Server(uvicorn.Server):
             server_header=False,
             backlog=BACKLOG,
             timeout_keep_alive=IDLE_SECONDS,
-            timeout_graceful_shutdown=app.settings.stop_timeout,
+            timeout_graceful_shutdown=service.settings.stop_timeout,
         )
         super().__init__(config)
 
@@ -44,14 +43,21 @@ class Server(uvicorn.Server):
             await asyncio.wait(cancelled, timeout=0.5)
 
 
-def settle() -> None:
-    """Call once the models are loaded."""
-    if sys.platform == "linux":
-        import resource
+class ServerThread(Server):
+    """It serves from now on, and leaves the calling thread to load the models and to receive signals."""
 
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # at the usual 1,024, clients get resets, not replies
-    tidy()
+    def __init__(self, service: Service, listener: socket.socket) -> None:
+        super().__init__(service)
+        self._thread = threading.Thread(target=self.run, args=([listener],), name="dcformer-http", daemon=True)
+        self._thread.start()
+
+    def join(self) -> None:
+        while self._thread.is_alive():
+            self._thread.join(0.5)  # on Windows, a signal's handler runs only between waits
+
+    def stop_now(self) -> None:
+        self.should_exit = self.force_exit = True
+        self.join()
 
 
 def end_within(seconds: float) -> None:
