@@ -16,6 +16,7 @@ from ....runtime.tasks.view import View, view_of
 from ...core.registry import FIRST_TASK
 from ..route import OPEN, HttpRequest, ServiceRoute, only, reply
 from ..uploads import read_upload, upload_operation
+from .preview import Preview, PreviewOptions, preview_of
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
@@ -72,3 +73,10 @@ async def view(http: HttpRequest) -> Response:
     model, region, images = await read_upload(http, RegionOptions, FIRST_TASK.name, any_model=True)
     options = region if issubclass(model.task.options, RegionOptions) else TaskOptions()
     return reply(only(await http.request.run(view_of, images, options)))
+
+
+@router.post("/preview", response_model=Preview, openapi_extra=upload_operation(PreviewOptions))
+async def preview(http: HttpRequest) -> Response:
+    """The whole image, upright and at most 1,200 pixels a side, as a JPEG that any browser can show."""
+    _, options, images = await read_upload(http, PreviewOptions, FIRST_TASK.name, any_model=True)
+    return reply(only(await http.request.run(preview_of, images, options)))
