@@ -12,7 +12,7 @@ from ..runtime.backend import Backend
 from ..runtime.backends.table import BACKENDS
 from ..runtime.model import Model
 from .core.loader import open_backends
-from .core.service import Service
+from .core.service import ServiceState
 from .errors import CannotServe
 from .http.guard import check_exposure
 from .http.server import BACKLOG, EXIT_SECONDS, IDLE_SECONDS, ServerThread, end_within
@@ -36,7 +36,7 @@ def serve(settings: Settings, model_class: type[Model] = Model) -> None:
     raise_open_file_limit()
     for stop in STOP_SIGNALS:
         signal.signal(stop, lambda *_: sys.exit(0))
-    service = Service(settings, model_class=model_class)
+    service = ServiceState(settings, model_class=model_class)
     with listen(settings) as listener:
         server = ServerThread(service, listener)
         try:
@@ -51,7 +51,7 @@ def serve(settings: Settings, model_class: type[Model] = Model) -> None:
 
 
 def _serve_in_this_process(
-    service: Service, backends: list[Backend], server: ServerThread, listener: socket.socket
+    service: ServiceState, backends: list[Backend], server: ServerThread, listener: socket.socket
 ) -> None:
     """The event loop that has answered so far goes on. Windows lets no second one take over a socket."""
     host, port = listener.getsockname()[:2]

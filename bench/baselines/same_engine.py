@@ -1,4 +1,4 @@
-"""RGB Swin with every trick of ours: our server, engine and passes behind libjpeg-turbo. Run as a module, it serves.
+"""RGB Swin with every trick of ours: our server, backend and draft behind libjpeg-turbo. As a module, it serves.
 
 The stem is linear, so feeding it the DCT of each 4×4 patch of pixels is the RGB network exactly. That product could be
 folded into the stem, and so it is the one cost that a true RGB baseline would not pay.
@@ -60,7 +60,7 @@ class PixelModel(Model):
     front_end = PixelFrontEnd
 
 
-def load_twin(model: str, backend: str) -> Model:
+def load_on_pixels(model: str, backend: str) -> Model:
     classifier = load(model, backend=backend)
     classifier.front_end = PixelFrontEnd
     return classifier

@@ -9,7 +9,7 @@ from typing import Protocol
 from ...hub.load import load
 from ..baselines.baseline import Baseline
 from ..baselines.runtimes import REFERENCE, USUAL
-from ..baselines.same_engine import load_twin
+from ..baselines.same_engine import load_on_pixels
 from .client import Endpoint
 from .report import Role
 from .tuning import Choice
@@ -41,7 +41,7 @@ def ours(model: str, backend: str, name: str | None = None) -> Contender:
 
 def same_backend(name: str, model: str, backend: str) -> Contender:
     service = ("dcformer.bench.baselines.same_engine", model, backend)
-    return Contender(f"RGB {name} with our tricks", Role.SAME_BACKEND, partial(load_twin, model, backend), service)
+    return Contender(f"RGB {name} with our tricks", Role.SAME_BACKEND, partial(load_on_pixels, model, backend), service)
 
 
 def usual(baseline: Baseline) -> Contender:

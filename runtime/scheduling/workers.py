@@ -58,7 +58,7 @@ class Budget:
 
 
 @dataclass(slots=True)
-class Job:
+class QueuedJob:
     work: Callable[[], Any]
     future: Future
 
@@ -67,7 +67,7 @@ class Job:
         return self.future.running() or self.future.set_running_or_notify_cancel()
 
 
-class JobQueue[J: Job]:
+class JobQueue[J: QueuedJob]:
     """Runs jobs on up to `threads` threads, the oldest first. A subclass may choose another order."""
 
     def __init__(self, threads: int) -> None:
@@ -132,7 +132,7 @@ class Workers:
         forks.register(self)
 
     def after_fork(self) -> None:
-        self._queue = JobQueue[Job](self.size)
+        self._queue = JobQueue[QueuedJob](self.size)
         self._stops: dict[Future, Callable[[], None] | None] = {}
 
     def submit[T](self, job: Callable[[], T], stop: Callable[[], None] | None = None) -> Future[T]:
@@ -144,7 +144,7 @@ class Workers:
         return future
 
     def enqueue(self, job: Callable[[], Any], future: Future) -> None:
-        self._queue.put(Job(job, future))
+        self._queue.put(QueuedJob(job, future))
 
     def reserve(self, size: int) -> contextlib.AbstractContextManager[Shrink]:
         """A job calls this before it decodes an image that needs `size` bytes."""

@@ -17,7 +17,7 @@ from typing import Any, Self
 
 from ...common.errors import ImageTooLarge
 from ...common.host import core_count
-from ...runtime.scheduling.workers import MEMORY_BUDGET, Budget, Job, JobQueue, Shrink, Workers
+from ...runtime.scheduling.workers import MEMORY_BUDGET, Budget, JobQueue, QueuedJob, Shrink, Workers
 from ...runtime.tasks.table import TASKS
 from ...runtime.tasks.task import Task
 from .memory import MIB, MemoryPlan, thread_limit, usual_image_budget
@@ -47,7 +47,7 @@ class Arrival:
 
 
 @dataclass(slots=True)
-class TimedJob(Job):
+class TimedJob(QueuedJob):
     arrival: Arrival
     is_large: bool = False
 
@@ -85,6 +85,10 @@ class TimedQueue(JobQueue[TimedJob]):
         self._measured = 0
         self._next_review = 0.0
         self._rest: list[Future] = []  # of the request that was taken from the end
+
+    def expected_wait(self, count: int) -> float:
+        """Seconds until `count` more images would be answered, or 0 if no other is waiting."""
+        return (len(self.waiting) + self.threads + count) * self.seconds_a_job if self.waiting else 0
 
     def take(self) -> TimedJob:
         waiting = self.waiting
@@ -201,9 +205,7 @@ class ServiceWorkers(Workers):
         self._usual = TimedQueue(self.size, self.patience, state, self._large)
 
     def expected_wait(self, count: int) -> float:
-        """Seconds until `count` more images would be answered, or 0 if no other is waiting."""
-        queue = self._usual
-        return (len(queue.waiting) + queue.threads + count) * queue.seconds_a_job if queue.waiting else 0
+        return self._usual.expected_wait(count)
 
     def enqueue(self, job: Callable[[], Any], future: Future) -> None:
         self._usual.put(TimedJob(job, future, self.arrival))

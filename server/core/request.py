@@ -21,7 +21,7 @@ from ..logs import request_id
 from .admission import Reservation
 from .queues import Arrival, ServiceWorkers, WouldBeLate
 from .registry import FIRST_TASK, ServedModel
-from .service import Service
+from .service import ServiceState
 
 log = logging.getLogger(__name__)
 STUCK_SECONDS = 30  # longer than any stage takes, however short the deadline
@@ -37,7 +37,7 @@ _ROUTINE = (Overloaded.code, Starting.code, Preparing.code)
 class ServiceRequest:
     """A transport calls `use`, reads the images within `reservation`, calls `run`, and in every case `finish`."""
 
-    def __init__(self, service: Service, given_id: bytes | None, departure: Departure) -> None:
+    def __init__(self, service: ServiceState, given_id: bytes | None, departure: Departure) -> None:
         self.id = given_id.decode() if given_id and _GIVEN_ID.fullmatch(given_id) else f"{_PREFIX}-{next(_NUMBERS)}"
         self.start = time.monotonic()
         self.deadline = self.start + service.settings.request_timeout
@@ -177,7 +177,7 @@ class ServiceRequest:
         return answer
 
     def _drop(self, futures: Sequence[Future], workers: ServiceWorkers) -> None:
-        stuck, process = self._service.state.stuck, self._service.process
+        stuck, process = self._service.shared.stuck, self._service.process
         for future in futures:
             workers.abandon(future)
             if not future.done():

@@ -18,22 +18,22 @@ from .registry import Registry
 from .state import SharedState
 
 
-class Service:
+class ServiceState:
     def __init__(
         self,
         settings: Settings,
-        state: SharedState | None = None,
+        shared: SharedState | None = None,
         process: int = 0,
         lock_file: int | None = None,
         model_class: type[Model] = Model,
     ) -> None:
-        """`state`, `process` and `lock_file` are for one of several HTTP processes."""
+        """`shared`, `process` and `lock_file` are for one of several HTTP processes."""
         self.settings = settings
-        self.state = state or SharedState()
+        self.shared = shared or SharedState()
         self.process = process
-        self.registry = Registry(settings, self.state, process, ImageMemory(self.state, lock_file), model_class)
-        self.admission = Admission(settings.max_requests, self.state, process)
-        self.metrics = Metrics(self.state, process)
+        self.registry = Registry(settings, self.shared, process, ImageMemory(self.shared, lock_file), model_class)
+        self.admission = Admission(settings.max_requests, self.shared, process)
+        self.metrics = Metrics(self.shared, process)
 
     @contextlib.contextmanager
     def running(self, backends: list[Backend]) -> Iterator[None]:
@@ -45,7 +45,7 @@ class Service:
             self.registry.put(backend.bundle, device, unused.set)
             return functools.partial(wait_until_freed, unused)
 
-        loader = Loader(self.settings, publish, self.state)
+        loader = Loader(self.settings, publish, self.shared)
         loader.start(backends)
         self.registry.started = True
         try:

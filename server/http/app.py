@@ -9,7 +9,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...runtime.tasks.table import TASKS
-from ..core.service import Service
+from ..core.service import ServiceState
 from . import hugging_face, routes
 from .guard import Guard
 from .oip import routes as oip
@@ -20,7 +20,7 @@ from .web import routes as web
 EXPOSED_HEADERS = ("Retry-After", "Server-Timing", "X-Request-ID", "X-Model-Revision", oip.LENGTH_HEADER)
 
 
-def create_app(service: Service, **options: Any) -> FastAPI:
+def create_app(service: ServiceState, **options: Any) -> FastAPI:
     """`options` are FastAPI's, such as `dependencies`."""
     app = FastAPI(
         title="DCFormer",

@@ -16,7 +16,7 @@ MIN_RATE = 8 << 10  # bytes a second
 TRUSTED_SHARE = 8  # once this part of a body has come, its length is believed and its buffer is allocated
 
 
-class Body:
+class RequestBody:
     """Read it inside `async with`, which applies the time limits. `limit` holds before and after inflating."""
 
     def __init__(self, http: HttpRequest, limit: int, advice: str) -> None:
@@ -30,7 +30,7 @@ class Body:
         self._due = min(self._clock() + self._patience, self._deadline)
         self._timeout = asyncio.timeout_at(self._due)
 
-    async def __aenter__(self) -> "Body":
+    async def __aenter__(self) -> "RequestBody":
         self._check_size(self._length)
         self._request.expect(self._length)
         await self._timeout.__aenter__()

@@ -16,7 +16,7 @@ from ...common.errors import DCFormerError
 from ...frontend.formats.pillow import out_of_memory
 from ...runtime.results import Answer
 from ..core.request import ServiceRequest
-from ..core.service import Service
+from ..core.service import ServiceState
 from ..errors import Overloaded, Refusal, Stopping
 from .connection import pause_body
 from .schemas import Failure
@@ -35,7 +35,7 @@ class HttpRequest(Request):
             while (await receive())["type"] != "http.disconnect":
                 pass
 
-        self.service: Service = self.app.state.service
+        self.service: ServiceState = self.app.state.service
         self.raw_headers: dict[bytes, bytes] = dict(self.scope["headers"])
         self.request = ServiceRequest(self.service, self.raw_headers.get(b"x-request-id"), departure)
         self.body_asked_for = False

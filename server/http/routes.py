@@ -67,7 +67,7 @@ async def metrics(http: HttpRequest) -> Response:
         for suffix in ("", "/batch")
         for status in ("200", "500", "503", "504")
     ]
-    text = generate_latest(Totals(http.service.state, infos, ready, expected))
+    text = generate_latest(Totals(http.service.shared, infos, ready, expected))
     return Response(text, media_type="text/plain; version=0.0.4")
 
 

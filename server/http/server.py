@@ -8,7 +8,7 @@ import threading
 
 import uvicorn
 
-from ..core.service import Service
+from ..core.service import ServiceState
 from .app import create_app
 from .connection import Connection
 
@@ -19,7 +19,7 @@ EXIT_SECONDS = 3  # after the last reply, for the jobs of requests that are gone
 
 
 class Server(uvicorn.Server):
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: ServiceState) -> None:
         logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # its complaints quote bytes of the upload
         config = uvicorn.Config(
             create_app(service),
@@ -46,7 +46,7 @@ class Server(uvicorn.Server):
 class ServerThread(Server):
     """It serves from now on, and leaves the calling thread to load the models and to receive signals."""
 
-    def __init__(self, service: Service, listener: socket.socket) -> None:
+    def __init__(self, service: ServiceState, listener: socket.socket) -> None:
         super().__init__(service)
         self._thread = threading.Thread(target=self.run, args=([listener],), name="dcformer-http", daemon=True)
         self._thread.start()

@@ -13,7 +13,7 @@ from ...runtime.model import Model
 from ...runtime.tasks.task import TaskOptions
 from ..errors import BadQuery, BadUpload, TooManyFiles
 from . import json_body
-from .body import Body
+from .body import RequestBody
 from .forms import Form, form_boundary
 from .route import HttpRequest
 
@@ -63,7 +63,7 @@ async def read_images(
     boundary, declares_json = form_boundary(http.raw_headers.get(b"content-type", b"")), _declares_json(http)
     limit = json_body.MAX_JSON if declares_json else MAX_BATCH_BYTES if many else MAX_BYTES
     advice = "split the batch" if many else "save the image smaller"
-    async with Body(http, limit + FORM_ALLOWANCE * bool(boundary), advice) as body:
+    async with RequestBody(http, limit + FORM_ALLOWANCE * bool(boundary), advice) as body:
         if boundary:
             return await Form(boundary, functools.partial(check_count, http, many)).read(body.chunks())
         content = await body.whole()

@@ -11,7 +11,7 @@ from ...frontend.image import warm_up
 from ...runtime.scheduling.remote.client import RemoteDevice
 from ..core.memory import collect_garbage, wait_until_freed
 from ..core.registry import Registry
-from ..core.service import Service
+from ..core.service import ServiceState
 from ..core.state import SharedState
 from ..http.connection import Connection
 from ..http.server import Server
@@ -22,14 +22,14 @@ from .plan import WorkerPlan, receive_message
 class _Server(Server):
     """Its connections come from the supervisor, not from a listening socket."""
 
-    def __init__(self, plan: WorkerPlan, service: Service) -> None:
+    def __init__(self, plan: WorkerPlan, service: ServiceState) -> None:
         super().__init__(service)
         self._channel = socket.socket(fileno=plan.channel)
         self._channel.setblocking(False)
 
         class Counted(Connection):
             def connection_lost(self, exc: Exception | None) -> None:
-                service.state.closed_connections[plan.number] += 1
+                service.shared.closed_connections[plan.number] += 1
                 super().connection_lost(exc)
 
         self._protocol = lambda: Counted(self.config, self.server_state, {})
@@ -85,7 +85,7 @@ def main() -> None:
     control = socket.socket(fileno=sys.stdin.fileno())
     plan: WorkerPlan = receive_message(control)[0]
     start_logging(plan.settings)
-    service = Service(plan.settings, SharedState(plan.processes, plan.state), plan.number, plan.lock)
+    service = ServiceState(plan.settings, SharedState(plan.processes, plan.state), plan.number, plan.lock)
     links = _Links(control, service.registry)
     for _ in range(plan.models):
         links.take()

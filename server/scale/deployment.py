@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...jobs.cluster import portable
 from ..core.loader import open_backends
-from ..core.service import Service
+from ..core.service import ServiceState
 from ..errors import CannotServe
 from ..http.app import create_app
 from ..logs import start_logging
@@ -33,7 +33,7 @@ class Replica:
         start_logging(settings)
         _keep_to_loopback()
         settings = replace(settings, backend=fleet.confine(settings.backend))
-        self._service, self._stack = Service(settings), contextlib.ExitStack()
+        self._service, self._stack = ServiceState(settings), contextlib.ExitStack()
         self._stack.enter_context(self._service.running(open_backends(settings)))
 
     def __serve_build_asgi_app__(self) -> ASGIApp:

@@ -1,5 +1,6 @@
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -15,6 +16,8 @@ from service import (
     serving,
     wait_until,
 )
+
+from dcformer.common import host
 
 workers = pytest.mark.parametrize("workers", WORKERS)
 
@@ -36,8 +39,12 @@ def test_from_loading_to_sigterm(tiny_options, tmp_path, workers):
     ) as service:
         for reply in (service.client.get("/readyz"), service.classify(jpeg())):
             assert (reply.status_code, reply.json()["code"], reply.headers["retry-after"]) == (503, "starting", "5")
-        hold.unlink()
-        wait_until(lambda: service.answers("/readyz"))
+        with service.connect() as early:
+            hold.unlink()
+            wait_until(lambda: service.answers("/readyz"))
+            if workers == 1:  # the same event loop goes on, as it has to on Windows
+                early.sendall(b"GET /readyz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+                assert read_reply(early).status_code == 200
         expected, children = service.classify(jpeg()).json(), service.children()
 
         held.unlink(missing_ok=True)
@@ -123,3 +130,15 @@ def test_a_ready_backend_answers_until_a_better_one_is_built(tiny_bundle, tmp_pa
         (tmp_path / "unbuilt").unlink()
         wait_until(lambda: backend() == "openvino", 120, pause=0.2)
         wait_until((tmp_path / "freed").exists)
+
+
+@linux_only
+def test_on_macos_the_limit_of_open_files_is_raised_as_far_as_it_allows(monkeypatch):
+    import resource
+
+    asked = []
+    monkeypatch.setattr(host, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (256, 2**63 - 1))
+    monkeypatch.setattr(resource, "setrlimit", lambda _, limits: asked.append(limits))
+    host.raise_open_file_limit()
+    assert asked == [(10240, 2**63 - 1)]

@@ -1,6 +1,6 @@
 """`dcformer` on a real backend that a test can hold up or break, through files in the folder FAULTS.
 
-A backend that has been freed leaves a line in the file `freed`.
+A backend that has been freed leaves a line in the file `freed`. MEMORY_LIMIT stands for a container's.
 """
 
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dcformer.cli.main import main
 from dcformer.runtime.backends.onnxruntime import OnnxRuntimeBackend
-from dcformer.server.core import loader, request
+from dcformer.server.core import loader, memory, request
 
 faults = Path(os.environ["FAULTS"])
 run, warm_up = OnnxRuntimeBackend.run, OnnxRuntimeBackend.warm_up
@@ -47,4 +47,6 @@ if (faults / "unbuilt").exists():  # the other CPU backends then stand for ones 
 
     loader.Loader._preflight = slow_preflight
 request.STUCK_SECONDS = float(os.environ.get("STUCK_SECONDS", request.STUCK_SECONDS))
+if "MEMORY_LIMIT" in os.environ:
+    memory.memory_limit = lambda: int(os.environ["MEMORY_LIMIT"])
 main()

@@ -41,7 +41,7 @@ class OutputParameters(StrictFields):
     classification: int = Field(default=0, ge=0)
 
 
-class Output(StrictFields):
+class RequestedOutput(StrictFields):
     name: str
     parameters: OutputParameters | None = None
 
@@ -67,14 +67,14 @@ class Head(StrictFields):
     id: str | None = Field(default=None, max_length=1024)
     parameters: Parameters | None = None
     inputs: list[Input]
-    outputs: list[Output] | None = None
+    outputs: list[RequestedOutput] | None = None
 
 
 class Inference(NamedTuple):
     images: list[bytes | memoryview]
     id: str
     parameters: Parameters
-    outputs: list[Output]  # none: all
+    outputs: list[RequestedOutput]  # none: all
 
 
 def json_length(header: bytes | None, body: memoryview) -> int:

@@ -12,7 +12,7 @@ from ....common.errors import ImageError
 from ....models.presets import UnknownModel
 from ....runtime.model import Model
 from ...errors import BadQuery
-from ..body import Body
+from ..body import RequestBody
 from ..compression import WINDOW_BITS, deflate
 from ..json_body import decoded
 from ..route import OPEN, HttpRequest, ServiceRoute
@@ -44,7 +44,7 @@ async def infer(http: HttpRequest, name: str) -> Response:
     if unknown := next(iter(http.query_params), None):
         raise BadQuery(f"unknown option {unknown[:40]!r}; this route takes its options in the JSON's 'parameters'")
     model = _model(http, name)
-    async with Body(http, MAX_BATCH_BYTES, "split the batch") as body:
+    async with RequestBody(http, MAX_BATCH_BYTES, "split the batch") as body:
         content = await body.whole()
     http.request.uploaded()
     length = json_length(http.raw_headers.get(LENGTH_HEADER.lower().encode()), content)

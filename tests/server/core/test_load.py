@@ -1,7 +1,9 @@
 """Queues, deadlines and departures, with the device held up so that nothing depends on a clock."""
 
+import base64
 import contextlib
 import io
+import json
 import select
 from types import SimpleNamespace
 
@@ -30,6 +32,20 @@ def test_overload_is_refused_while_the_queue_stands_and_health_checks_answer(fau
             assert faulty.answers("/healthz") and faulty.answers("/readyz")
         assert {read_reply(connection).status_code for connection in accepted} == {200}
     assert faulty.metric("queue_depth") == faulty.metric("upload_bytes") == 0
+
+
+def test_a_request_that_would_miss_its_deadline_is_refused_on_arrival(faulty):
+    assert faulty.batch([jpeg()] * 16).status_code == 200  # now it has been measured
+    image = {"name": "image", "datatype": "BYTES", "shape": [1], "data": [base64.b64encode(jpeg()).decode()]}
+    hurried = json.dumps({"inputs": [image], "parameters": {"timeout": 200}}).encode()
+    with contextlib.ExitStack() as stack:
+        with device_held(faulty.faults):
+            accepted = begin(faulty, stack, jpeg(), 60)
+            wait_until(lambda: faulty.metric("queue_depth") == 60)
+            refusal = faulty.client.post("/v2/models/tiny/infer", content=hurried)
+            assert_error(refusal, 503, "overloaded", "deadline")
+            assert int(refusal.headers["retry-after"]) >= 1
+        assert {read_reply(connection).status_code for connection in accepted} == {200}
 
 
 def test_refused_clients_are_given_turns_and_are_held_only_when_those_run_out(monkeypatch):

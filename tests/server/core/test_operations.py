@@ -45,6 +45,18 @@ def test_metrics_are_exact_and_for_the_whole_service(faulty):
     assert faulty.metric("ready") == 1
 
 
+def test_counters_of_rare_events_exist_before_the_first(service):
+    lines = service.client.get("/metrics").text.splitlines()
+    for series in (
+        'errors_total{code="internal_error"}',
+        'errors_total{code="preparation_failed"}',
+        'swaps_total{model="tiny",outcome="refused"}',
+        'images_total{model="masked",outcome="backend_failed"}',
+        'requests_total{model="tiny-detr",route="/detect/batch",status="500"}',
+    ):
+        assert f"dcformer_{series} 0.0" in lines
+
+
 def relabelled(source, target, label):
     shutil.copytree(source, target)
     manifest = json.loads((target / "manifest.json").read_text())
@@ -100,6 +112,7 @@ def test_a_new_bundle_is_swapped_in_with_no_failed_request_and_the_old_one_is_fr
         return [text.count("memfd:dcformer ") for text in maps]
 
     old, held, freed = label_of(faulty.classify(jpeg())), held_by_children(), faulty.faults / "freed"
+    old_revision = faulty.classify(jpeg()).json()["revision"]
     with faulty.begin_upload(len(jpeg()), headers="Expect: 100-continue\r\n") as begun, traffic(faulty) as labels:
         assert begun.recv(100).startswith(b"HTTP/1.1 100")
         replace(faulty.folder, relabelled(tiny_bundle, tmp_path / "new", "new"))
@@ -111,4 +124,9 @@ def test_a_new_bundle_is_swapped_in_with_no_failed_request_and_the_old_one_is_fr
     assert labels == {old, "new"} and freed.read_text() == "tiny\n"
     assert faulty.metric("swaps_total", model="tiny", outcome="swapped") == 1
     wait_until(lambda: held_by_children() == held)
+    revision = faulty.classify(jpeg()).json()["revision"]
+    assert old_revision != revision == faulty.client.get("/models").json()["models"][0]["revision"]
+    assert [faulty.metric("model_info", revision=each) for each in (old_revision, revision)] == [0, 1]
+    logged = [record["revision"] for record in faulty.records() if record["message"] == "serving tiny"]
+    assert logged == [old_revision, revision]
     assert [model["name"] for model in faulty.client.get("/models").json()["models"]] == ["tiny", "tiny-detr"]

@@ -168,6 +168,17 @@ def test_a_parameter_that_would_have_no_effect_is_refused_by_name(client):
     assert client.infer("tiny", inputs(IMAGES), priority=1, sequence_id=7).as_numpy("scores").shape == (3, 10)
 
 
+def test_the_tasks_options_are_parameters_and_the_reply_names_the_revision(keyed, client):
+    options = {"box": "0,0,40,30", "fit": "whole"}
+    result, own = (
+        client.infer("tiny", inputs(IMAGES[:1]), parameters=options),
+        keyed.classify(IMAGES[0], params=options),
+    )
+    best = own.json()["predictions"][0]
+    assert result.as_numpy("scores")[0, best["index"]] == pytest.approx(best["score"], abs=1e-5)
+    assert result.get_response()["parameters"] == {"revision": own.json()["revision"]}
+
+
 def test_nothing_found_is_an_empty_tensor(client):
     result = client.infer("masked", inputs(IMAGES), parameters={"threshold": 0.95})
     assert result.as_numpy("boxes").shape == (3, 0, 4) and result.as_numpy("masks").shape == (3, 0)

@@ -1,9 +1,20 @@
+import base64
+import re
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urljoin
 
+import grimp
 import pytest
+from fastapi import Depends
+from fastapi.testclient import TestClient
 from service import assert_error, jpeg
 
 import dcformer
+from dcformer.runtime.tasks.table import TASKS
+from dcformer.server.core.service import ServiceState
+from dcformer.server.errors import Forbidden
+from dcformer.server.http.app import create_app
+from dcformer.server.settings import Settings
 
 
 def test_the_reply_is_the_python_result(service, tiny_bundle):
@@ -44,12 +55,16 @@ def test_a_form_is_the_same_as_a_raw_body(service, name):
         ("/detect", {"model": "masked", "threshold": "0.1", "masks": "true"}),
         ("/detect/batch", {"model": "masked"}),
         ("/view", {"model": "tiny-detr"}),
+        ("/view", {"box": "0,0,40,30", "fit": "whole"}),
+        ("/classify", {"box": "0,0,40,30", "fit": "whole"}),
     ],
 )
-def test_options_in_the_form_count_as_in_the_query(service, path, options):
+def test_options_in_a_form_or_in_json_count_as_in_the_query(service, path, options):
     file, fields = [("file", ("a.jpg", jpeg()))], [(name, (None, value)) for name, value in options.items()]
     expected = service.client.post(path, files=file, params=options).raise_for_status().json()
     assert expected != service.client.post(path, files=file).json()
+    as_json = {"image": base64.b64encode(jpeg()).decode(), **options}
+    assert service.client.post(path, json=as_json).json() == expected
     for parts, params in (fields + file, {}), (file + fields, {}), (file + fields[:1], options):
         assert service.client.post(path, files=parts, params=params).json() == expected
 
@@ -150,8 +165,37 @@ def test_every_error_has_one_shape(service):
     assert_error(service.classify(b"--b\r\n\0\r\n", headers=form), 400, "bad_upload", "Content-Type")
 
 
+def test_a_dependency_of_the_app_runs_on_every_route():
+    def refuse():
+        raise Forbidden("by the dependency")
+
+    app = create_app(ServiceState(Settings()), dependencies=[Depends(refuse)])
+    paths = app.openapi()["paths"]
+    assert {f"/{task}{suffix}" for task in TASKS for suffix in ("", "/batch")} < paths.keys()
+    with TestClient(app, "http://localhost") as client:
+        for path, methods in paths.items():
+            for method in methods:
+                assert_error(client.request(method, path), 403, "forbidden", "by the dependency")
+
+
+def test_the_core_knows_nothing_of_http():
+    graph = grimp.build_graph("dcformer", include_external_packages=True, cache_dir=None)
+    for layer in "dcformer.server.http", "starlette", "fastapi", "uvicorn":
+        assert not graph.chain_exists("dcformer.server.core", layer, as_packages=True)
+
+
+@pytest.mark.parametrize("path", ["/docs", "/docs/"])
+def test_the_docs_page_needs_only_this_service_and_keeps_to_a_proxys_prefix(service, path):
+    prefix = "https://proxy.example/vision"
+    links = re.findall(r"""(?:src=|href=|url: )["']([^"']+)""", service.client.get(path).text)
+    assert len(links) == 4
+    for link in (urljoin(prefix + path, link) for link in links):
+        assert link.startswith(f"{prefix}/") and service.client.get(link.removeprefix(prefix)).status_code == 200
+    (server,) = service.client.get("/openapi.json").json()["servers"]
+    assert urljoin(f"{prefix}/openapi.json", server["url"]) == f"{prefix}/"
+
+
 def test_the_docs_page_offers_an_upload(service):
-    assert "swagger" in service.client.get("/docs").text
     schema = service.client.get("/openapi.json").json()
     paths = schema["paths"]
     assert set(paths) >= {

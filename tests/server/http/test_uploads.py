@@ -1,12 +1,15 @@
 import contextlib
+import io
 import json
 import random
 import select
 import urllib.error
 import urllib.request
 
+import psutil
 import pytest
-from service import jpeg, read_reply, serving, wait_until
+from PIL import Image
+from service import FAULTY, assert_error, jpeg, linux_only, read_reply, serving, wait_until
 
 MIB = 1 << 20
 
@@ -19,8 +22,10 @@ def padded(image, size):
 
 
 @pytest.fixture(scope="module")
-def strict(tiny_options):
-    with serving(*tiny_options, "--max-requests", 4, "--upload-timeout", 2) as service:
+def strict(tiny_options, tmp_path_factory):
+    options = *tiny_options, "--max-requests", 4, "--upload-timeout", 2
+    variables = {"FAULTS": str(tmp_path_factory.mktemp("faults")), "MEMORY_LIMIT": str(1 << 30)}
+    with serving(*options, command=FAULTY, LOKY_MAX_CPU_COUNT="2", **variables) as service:
         yield service
         assert "Traceback" not in service.log.read_text()
 
@@ -59,6 +64,23 @@ def test_a_client_that_waits_for_leave_gets_it(service):
         assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
         connection.sendall(jpeg())
         assert read_reply(connection).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("path", "header", "status"),
+    [("/nothing", "", 404), ("/classify?top_k=0", "", 422), ("/classify", "Content-Encoding: br\r\n", 415)],
+)
+def test_a_client_that_is_refused_leave_is_told_not_to_use_the_connection_again(service, path, header, status):
+    with service.begin_upload(len(jpeg()), headers=f"Expect: 100-continue\r\n{header}", path=path) as connection:
+        reply = read_reply(connection)
+        assert (reply.status_code, reply.headers["connection"], connection.recv(1)) == (status, "close", b"")
+
+
+def test_what_cannot_fit_in_the_memory_limit_is_refused_for_good(strict):
+    Image.new("1", (9000, 9000)).save(file := io.BytesIO(), "PNG")
+    assert_error(strict.classify(file.getvalue()), 413, "image_too_large", "the service has memory for")
+    with strict.begin_upload(128 * MIB, path="/classify/batch") as connection:
+        assert_error(read_reply(connection), 413, "upload_too_large", "that the service has")
 
 
 @pytest.mark.parametrize(("path", "status"), [("/classify", 413), ("/nothing", 404)])
@@ -100,6 +122,18 @@ def test_stalled_uploads_hold_no_place_and_are_ended(strict):
         assert strict.classify(jpeg()).status_code == 200
         assert {read_reply(connection).json()["code"] for connection in stalled} == {"upload_timeout"}
         assert {connection.recv(1) for connection in stalled} == {b""}
+
+
+@linux_only
+def test_a_stalled_upload_takes_no_memory_for_what_has_not_come(service):
+    process = psutil.Process(service.process.pid)
+    before = process.memory_info().vms
+    with contextlib.ExitStack() as stack:
+        for _ in range(100):
+            stack.enter_context(service.begin_upload(30 * MIB, b"\xff\xd8"))
+        wait_until(lambda: service.metric("upload_bytes") == 200)
+        assert process.memory_info().vms - before < 300 * MIB
+    wait_until(lambda: service.metric("upload_bytes") == 0)
 
 
 def test_a_trickle_is_ended_too(strict):
