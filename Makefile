@@ -8,17 +8,17 @@ CUDA := $(shell [ -e .venv/cuda12 ] || { [ 0$(DRIVER) -ge 535 ] && [ $(DRIVER) -
 GPU_EXTRA := $(if $(DRIVER),$(comma)cuda$(CUDA))
 TENSORRT := $(if $(filter 12,$(CUDA)),tensorrt-cu12,tensorrt)
 
-.PHONY: install serve test test-arm lint gpu-check gpu-kit
+.PHONY: install serve test test-arm container-test constraints lint gpu-check gpu-kit
 
 install: .venv/installed
 
-serve: .venv/installed
+serve: .venv/installed-serve
 	$(BIN)/dcformer serve $(ARGS)
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
-# The CPU engine's `neon` on any other processor. It needs micromamba, and Debian's qemu-user-static.
+# The numba backend's `neon` on any other processor. It needs micromamba, and Debian's qemu-user-static.
 ARM := $(CURDIR)/.venv/arm
 test-arm: .venv/installed-dev
 	test -d $(ARM) || micromamba create --quiet --yes --prefix $(ARM) --platform linux-aarch64 --channel conda-forge \
@@ -29,6 +29,14 @@ test-arm: .venv/installed-dev
 	ln -sfn $(CURDIR) $(ARM)/site/dcformer
 	DCFORMER_TEST_ARM="qemu-aarch64-static -cpu neoverse-n1 -L $(ARM)/aarch64-conda-linux-gnu/sysroot \
 		-E PYTHONPATH=$(ARM)/site -E LD_LIBRARY_PATH=$(ARM)/lib $(ARM)/bin/python" $(BIN)/pytest -m arm $(ARGS)
+
+# Builds the Dockerfile on a stand-in base, and runs it. It needs root, podman and buildah.
+container-test: .venv/installed-dev
+	$(BIN)/pytest -m container $(ARGS)
+
+# The latest releases that pyproject.toml allows.
+constraints: .venv/installed-dev
+	PATH=$(BIN):$$PATH .ci/constraints
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -47,7 +55,7 @@ KIT_PYTHON ?= $(shell cat .python-version)
 INTO_KIT = $(BIN)/pip install --quiet --no-compile --no-warn-conflicts --target dist/gpu-kit --python-version $(KIT_PYTHON) --only-binary=:all:
 gpu-kit: | .venv/cuda$(CUDA)
 	rm -rf dist/gpu-kit
-	$(INTO_KIT) fastapi filelock httptools joblib platformdirs prometheus-client psutil python-multipart typer uvloop \
+	$(INTO_KIT) fastapi fastapi-offline filelock httptools joblib platformdirs prometheus-client psutil python-multipart typer uvloop \
 		"uvicorn$$(grep -oP 'uvicorn.standard.\K[^"]+' pyproject.toml)"
 	$(INTO_KIT) --no-deps --ignore-requires-python . pycocotools
 
@@ -62,10 +70,15 @@ define install
 endef
 NO_TENSORRT := Going on without TensorRT: its libraries come from NVIDIA's own index. The other GPU backends need nothing from there.
 
-.venv/installed: pyproject.toml .venv/cuda$(CUDA)
-	$(call install,bench$(comma)heic)
+# What serving needs on this machine, which has torch only where there is a GPU.
+.venv/installed-serve: pyproject.toml .venv/cuda$(CUDA)
+	$(call install,heic)
 	touch $@
+
+.venv/installed: pyproject.toml .venv/cuda$(CUDA)
+	$(call install,all)
+	touch $@ .venv/installed-serve
 
 .venv/installed-dev: pyproject.toml .venv/cuda$(CUDA)
 	$(call install,dev)
-	touch $@ .venv/installed
+	touch $@ .venv/installed .venv/installed-serve

@@ -9,6 +9,7 @@ from .runtime.results import Classification, Detection, Detections, Mask, Predic
 if TYPE_CHECKING:
     from .runtime.model import Model
 
+__version__ = "0.2.0"
 __all__ = ["Classification", "DCFormerError", "Detection", "Detections", "ImageError", "Mask", "Prediction", "load"]
 
 # These libraries read their switch when they are imported, which is always after this line.

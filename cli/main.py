@@ -3,10 +3,13 @@
 import io
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
+from .. import __version__
 from ..common.errors import DCFormerError
+from ..common.extras import naming_the_extra
 from ..runtime.tasks.table import TASKS
 from .bench import bench, evaluate
 from .doctor import doctor
@@ -27,12 +30,28 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-app.command()(serve)
-for name, task in TASKS.items():
-    app.command(name)(task_command(task))
-for command in (train, select, export, explain, models, bench, doctor):
-    app.command()(command)
-app.command("eval")(evaluate)
+COMMANDS = {
+    "serve": serve,
+    **{name: task_command(task) for name, task in TASKS.items()},
+    **{command.__name__: command for command in (train, select, export, explain, models, bench, doctor)},
+    "eval": evaluate,
+}
+EXTRAS = {"train": "train", "select": "train", "export": "export", "explain": "export", "bench": "bench"}
+for name, command in COMMANDS.items():
+    app.command(name)(naming_the_extra(f"dcformer {name}", EXTRAS.get(name, ""))(command))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"dcformer {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -10,10 +10,12 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 
 import psutil
 
 from .errors import DCFormerError
+from .extras import naming_the_extra
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +69,7 @@ def run_as_child(main: Callable[..., None]) -> None:
     logging.getLogger("dcformer").setLevel(level)
     when_parent_ends(lambda: os._exit(1))
     try:
-        with contextlib.redirect_stdout(io.StringIO()):
+        with contextlib.redirect_stdout(io.StringIO()), naming_the_extra("this"):
             main(*arguments)
     except DCFormerError as error:
         print(error)
@@ -77,10 +79,17 @@ def run_as_child(main: Callable[..., None]) -> None:
 
 
 def when_parent_ends(stop: Callable[[], object]) -> None:
-    """Call `stop` once the parent has gone, even by SIGKILL. The parent holds our standard input, and never writes."""
+    """Call `stop` once the parent has gone, even by SIGKILL. The parent holds our standard input, and never writes.
+
+    The pipe moves to another descriptor first. On Windows, a library that looks at standard input as it loads, as
+    NumPy's do, would wait for the pending read to end.
+    """
+    pipe = os.dup(sys.stdin.fileno())
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), sys.stdin.fileno())
 
     def watch() -> None:
-        os.read(sys.stdin.fileno(), 1)
+        os.read(pipe, 1)
         stop()
 
     threading.Thread(target=watch, daemon=True).start()

@@ -6,15 +6,18 @@ from collections.abc import Iterator
 
 from .errors import BackendUnavailable
 
-_EXPORT = ("torch", "torchvision", "timm", "onnxscript", "onnxruntime", "matplotlib", "yaml")
-_TRAIN = (*_EXPORT, "pycocotools", "tensorboard")
+_EXPORT = ("torch", "torchvision", "timm", "onnxscript", "onnxruntime", "matplotlib")
+_TRAIN = (*_EXPORT, "tensorboard")
 MODULES = {  # that each extra brings; for a module in several, the first is named unless the caller knows better
     "onnxruntime": ("onnxruntime",),
+    "draw": ("matplotlib",),
     "export": _EXPORT,
     "train": _TRAIN,
     "bench": (*_TRAIN, "nncf"),
     "gpu": (*_EXPORT, "triton", "cuda"),
     "heic": ("pillow_heif",),
+    "tensorrt": ("tensorrt",),
+    "tensorrt-rtx": ("tensorrt_rtx_libs", "tensorrt_rtx_bindings"),
     "ray": ("ray", "pyarrow"),
 }
 

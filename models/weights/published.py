@@ -9,11 +9,12 @@ from typing import Any
 import huggingface_hub
 import numpy as np
 import safetensors.numpy
+from huggingface_hub.constants import HF_HUB_CACHE
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled
 from huggingface_hub.utils.tqdm import tqdm
 
 from ...common.errors import DCFormerError
-from ...common.files import checksum
+from ...common.files import CacheUnwritable, cache_folder, checksum, write_in_cache
 from .arrays import NamedArrays
 from .sources import Pretrained
 
@@ -78,17 +79,24 @@ def download(source: Pretrained) -> Path:
     def is_right(path: str) -> bool:
         return source.sha256 is None or checksum(Path(path)) == source.sha256
 
-    cached = huggingface_hub.try_to_load_from_cache(source.repository, WEIGHTS, revision=source.revision)
-    if isinstance(cached, str) and is_right(cached):
-        return Path(cached)
-    try:
-        path = huggingface_hub.hf_hub_download(
+    def fetch(cache: Path) -> str:
+        cached = huggingface_hub.try_to_load_from_cache(source.repository, WEIGHTS, cache, source.revision)
+        if isinstance(cached, str) and is_right(cached):
+            return cached
+        return huggingface_hub.hf_hub_download(
             source.repository,
             WEIGHTS,
             revision=source.revision,
+            cache_dir=cache,
             force_download=isinstance(cached, str),
             tqdm_class=None if sys.stderr.isatty() else _Lines,
         )
+
+    usual = Path(HF_HUB_CACHE)
+    try:
+        path = write_in_cache(fetch, cache_folder() / "huggingface" if usual.parts[:1] == ("~",) else usual)  # no home
+    except CacheUnwritable:
+        raise
     except Exception as error:  # the hub's client lets its HTTP library's errors through
         raise download_failure(source.repository, error) from error
     if not is_right(path):

@@ -35,10 +35,10 @@ def checksums_in(folder: Path, pattern: str = "*") -> dict[str, str]:
 
 @dataclass(frozen=True)
 class LazyGraphs:
-    """Where a bare bundle's model is kept with its ONNX graphs, and what exports it there."""
+    """How to get a bare bundle's model as a bundle that holds ONNX graphs."""
 
-    folder: Path
-    export: Callable[[], None]
+    find: Callable[[], "Bundle | None"]
+    find_or_export: Callable[[], "Bundle"]
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Bundle:
     @property
     def needs_export(self) -> bool:
         """Whether `with_graphs` would first have to export them."""
-        return self.lazy_graphs is not None and not self.lazy_graphs.folder.exists()
+        return self.manifest.is_bare and self.lazy_graphs is not None and not self.lazy_graphs.find()
 
     def with_graphs(self) -> "Bundle":
         """The same model as a bundle that holds ONNX graphs."""
@@ -77,9 +77,7 @@ class Bundle:
             return self
         if self.lazy_graphs is None:
             raise BackendUnavailable(f"{self.name} holds no ONNX graphs; `dcformer export` writes a bundle that does")
-        if self.needs_export:
-            self.lazy_graphs.export()
-        return Bundle.open(self.lazy_graphs.folder)
+        return self.lazy_graphs.find_or_export()
 
     @property
     def name(self) -> str:

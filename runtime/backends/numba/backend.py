@@ -48,6 +48,7 @@ class NumbaBackend(Backend):
         release_memory()  # the float32 weights
         self._helpers = ThreadPoolExecutor(max(1, self.lanes - 1), "dcformer-helper")
         self._local = threading.local()
+        self._spare: list[np.ndarray] = []  # shared buffers: as many as images have run at once
 
     def run(self, graph: str, inputs: Batch, threads: int = 1) -> Arrays:
         images = (dict(zip(inputs, arrays, strict=True)) for arrays in zip(*inputs.values(), strict=True))
@@ -59,13 +60,18 @@ class NumbaBackend(Backend):
         self._helpers.shutdown()
 
     def _infer(self, program: Program, inputs: Arrays, threads: int) -> tuple[np.ndarray, ...]:
-        shared, _ = self._memory()
+        try:
+            shared = self._spare.pop()
+        except IndexError:
+            shared = aligned(max(each.shared_bytes for each in self._programs.values()))
         schedule, image = program.begin(inputs, shared, threads)
         progress = np.zeros(16, np.int64)
         for _ in range(threads - 1):
             self._helpers.submit(self._work, program, schedule, shared, image, progress, False)
         self._work(program, schedule, shared, image, progress, True)
-        return program.outputs(shared)
+        outputs = program.outputs(shared)  # copies
+        self._spare.append(shared)
+        return outputs
 
     def _work(
         self,
@@ -76,13 +82,11 @@ class NumbaBackend(Backend):
         progress: np.ndarray,
         leads: bool,
     ) -> None:
-        _, own = self._memory()
-        addresses = (memory.ctypes.data for memory in (program.constants, shared, own, image))
+        addresses = (memory.ctypes.data for memory in (program.constants, shared, self._own_memory(), image))
         work(schedule.steps, schedule.tasks, *addresses, progress, leads)
 
-    def _memory(self) -> tuple[np.ndarray, ...]:
-        """This thread's two buffers: one that helpers share while it leads, and one of its own."""
+    def _own_memory(self) -> np.ndarray:
+        """This thread's."""
         if not hasattr(self._local, "memory"):
-            sizes = ((program.shared_bytes, program.own_bytes) for program in self._programs.values())
-            self._local.memory = tuple(aligned(max(size)) for size in zip(*sizes, strict=True))
+            self._local.memory = aligned(max(program.own_bytes for program in self._programs.values()))
         return self._local.memory

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .....common.errors import BackendUnavailable
+from .....common.extras import naming_the_extra
 from ..devices import Gpu, check_build
 
 
@@ -18,9 +19,10 @@ class Library:
 
     def load(self) -> Any:
         try:
-            return [importlib.import_module(module) for module in self.modules][-1]
+            with naming_the_extra(self.name):
+                return [importlib.import_module(module) for module in self.modules][-1]
         except (ImportError, OSError) as error:
-            raise BackendUnavailable(f"cannot load {self.name} ({error}); install the `{self.name}` extra") from error
+            raise BackendUnavailable(f"cannot load {self.name} ({error})") from error
 
     def for_gpus(self, gpus: Sequence[Gpu]) -> Any:
         """`load`, if it can run on all of these."""

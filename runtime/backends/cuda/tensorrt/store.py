@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from .....common.errors import BackendUnavailable
-from .....common.files import cache_folder, write_atomically
+from .....common.files import find_in_cache, writable_cache_folder, write_atomically
 from ....bundle.folder import Bundle
 from ....bundle.manifest import Graph
 from ..batch_sizes import BUCKETS, batch_sizes
@@ -49,7 +49,11 @@ def _places(bundle: Bundle, library: Library, gpu: Gpu, graph: str, precision: s
     """An engine's source in the bundle, and its own place in the cache. The bundle may hold one of the same name."""
     source = bundle.manifest.graphs[graph].files[SOURCES[precision]]
     name = engine_name(library, gpu, graph, precision, bundle.manifest.checksums.get(source, ""))
-    return source, cache_folder() / "engines" / name
+    return source, writable_cache_folder("engines") / name
+
+
+def _copies(engine: Path) -> list[Path]:
+    return list(find_in_cache(Path("engines", engine.name)))
 
 
 def _recent_failure(engine: Path) -> Path | None:
@@ -62,7 +66,7 @@ def needs_build(bundle: Bundle, library: Library, gpus: Sequence[Gpu], precision
     """Whether a load would have to wait for the builder."""
     graphs = bundle.manifest.trunks or bundle.manifest.served_graphs
     engines = [_places(bundle, library, gpu, graph, precision)[1] for gpu in gpus for graph in graphs]
-    missing = [engine for engine in engines if engine.name not in bundle.manifest.checksums and not engine.exists()]
+    missing = [engine for engine in engines if engine.name not in bundle.manifest.checksums and not _copies(engine)]
     return bool(missing) and not any(map(_recent_failure, missing))
 
 
@@ -71,6 +75,7 @@ def engine_files(bundle: Bundle, library: Library, gpu: Gpu, graph: str, precisi
     source, cached = _places(bundle, library, gpu, graph, precision)
     if cached.name in bundle.manifest.checksums:
         yield bundle.file(cached.name)
+    yield from (file for file in _copies(cached) if file != cached)
     cached.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(cached.with_suffix(".lock")):  # of two first starts, one builds
         if cached.exists():
@@ -91,7 +96,7 @@ def engine_files(bundle: Bundle, library: Library, gpu: Gpu, graph: str, precisi
 
 def build_engine(library: Library, gpu: Gpu | None, graph: Graph, source: Path, engine: Path) -> None:
     log.warning("building %s; this happens once, and can take minutes", engine.name)
-    timings = cache_folder() / "engines" / f"{maker(library, gpu)}.timings"
+    timings = writable_cache_folder("engines") / f"{maker(library, gpu)}.timings"
     sizes = json.dumps([batch_sizes(graph)[-1], graph.shapes])
     arguments = [
         library.name,

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import triton
 
-from .....common.files import cache_folder
+from .....common.files import writable_cache_folder
 from .....common.host import core_count
 from ..devices import Gpu
 from ..lane import Buffer, Lane, Work
@@ -33,7 +33,7 @@ class Launch:
 
 def compile_all(launches: Iterable[Launch], gpu: Gpu) -> None:
     """Compile the launches' kernels side by side, or find them in Triton's cache."""
-    os.environ.setdefault("TRITON_CACHE_DIR", str(cache_folder() / "triton"))
+    os.environ.setdefault("TRITON_CACHE_DIR", str(writable_cache_folder("triton")))
     with torch.cuda.device(gpu.index), ThreadPoolExecutor(core_count()) as pool, triton.AsyncCompileMode(pool):
         for launch in launches:
             launch.compile()

@@ -122,3 +122,9 @@ def work(
         task = _increment(taken)
     if leads:
         _wait(finished, len(tasks))
+
+
+def warm_up() -> None:
+    """Load the kernels, compiling them if they are not cached."""
+    nothing = np.zeros((0, 3), np.int64)
+    work(nothing, nothing, 0, 0, 0, 0, np.zeros(16, np.int64), True)

@@ -13,7 +13,7 @@ from dcformer.common.errors import BadOption
 from dcformer.runtime.backends.numba import isa
 
 ROOT = Path(__file__).parents[4]
-ENGINE = "runtime/backends/numba/kernels/engine.py"
+DISPATCH = "runtime/backends/numba/kernels/dispatch.py"
 AVX2 = {"avx2", "fma"}
 AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512dq"}
 
@@ -62,13 +62,13 @@ def test_the_kernels_work_where_numba_compiles_for_no_processor_in_particular():
 
 
 def test_the_caches_key_holds_it_and_every_file_that_a_kernel_depends_on(tmp_path):
-    changes = ["", "", "runtime/backends/numba/isa/neon.py", "frontend/llvm.py", "frontend/jit.py"]
+    changes = ["", "", "runtime/backends/numba/isa/neon.py", "common/llvm.py", "common/jit.py"]
     for number, file in enumerate(changes):
-        for folder in "frontend", "runtime":
+        for folder in "common", "runtime":
             shutil.copytree(ROOT / folder, tmp_path / str(number) / folder, ignore=shutil.ignore_patterns("*.pyc"))
         if file:
             (tmp_path / str(number) / file).write_bytes((ROOT / file).read_bytes() + b"\n")
-    keys = f"*(fingerprint(Path({str(tmp_path)!r}, str(n), {ENGINE!r})) for n in range({len(changes)}))"
+    keys = f"*(fingerprint(Path({str(tmp_path)!r}, str(n), {DISPATCH!r})) for n in range({len(changes)}))"
     same, *usual = jit(keys, DCFORMER_ISA="avx2").split()
     assert same == usual[0]
     assert len({*usual, *jit(keys, DCFORMER_ISA="plain").split()}) == 2 * len(usual)
