@@ -7,6 +7,7 @@ DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>
 CUDA := $(shell [ -e .venv/cuda12 ] || { [ 0$(DRIVER) -ge 535 ] && [ $(DRIVER) -lt 580 ]; } && echo 12 || echo 13)
 GPU_EXTRA := $(if $(DRIVER),$(comma)cuda$(CUDA))
 TENSORRT := $(if $(filter 12,$(CUDA)),tensorrt-cu12,tensorrt)
+CONSTRAINTS := constraints$(if $(filter 12,$(CUDA)),-cuda12).txt
 
 .PHONY: install serve test test-arm container-test constraints lint gpu-check gpu-kit
 
@@ -30,9 +31,9 @@ test-arm: .venv/installed-dev
 	DCFORMER_TEST_ARM="qemu-aarch64-static -cpu neoverse-n1 -L $(ARM)/aarch64-conda-linux-gnu/sysroot \
 		-E PYTHONPATH=$(ARM)/site -E LD_LIBRARY_PATH=$(ARM)/lib $(ARM)/bin/python" $(BIN)/pytest -m arm $(ARGS)
 
-# Builds the Dockerfile on a stand-in base, and runs it. It needs root, podman and buildah.
+# Builds the Dockerfile on a stand-in base and runs it, as root. .ci/containers names what that needs.
 container-test: .venv/installed-dev
-	$(BIN)/pytest -m container $(ARGS)
+	$(BIN)/pytest tests/containers/check_images.py $(ARGS)
 
 # The latest releases that pyproject.toml allows.
 constraints: .venv/installed-dev
@@ -65,20 +66,20 @@ gpu-kit: | .venv/cuda$(CUDA)
 	touch $@
 
 define install
-	$(BIN)/pip install -e '.[$(1)$(GPU_EXTRA)]'
-	$(if $(DRIVER),$(BIN)/pip install -e '.[$(TENSORRT)]' || echo "$(NO_TENSORRT)" >&2)
+	$(BIN)/pip install -e '.[$(1)$(GPU_EXTRA)]' -c $(CONSTRAINTS)
+	$(if $(DRIVER),$(BIN)/pip install -e '.[$(TENSORRT)]' -c $(CONSTRAINTS) || echo "$(NO_TENSORRT)" >&2)
 endef
 NO_TENSORRT := Going on without TensorRT: its libraries come from NVIDIA's own index. The other GPU backends need nothing from there.
 
 # What serving needs on this machine, which has torch only where there is a GPU.
-.venv/installed-serve: pyproject.toml .venv/cuda$(CUDA)
+.venv/installed-serve: pyproject.toml $(CONSTRAINTS) .venv/cuda$(CUDA)
 	$(call install,heic)
 	touch $@
 
-.venv/installed: pyproject.toml .venv/cuda$(CUDA)
+.venv/installed: pyproject.toml $(CONSTRAINTS) .venv/cuda$(CUDA)
 	$(call install,all)
 	touch $@ .venv/installed-serve
 
-.venv/installed-dev: pyproject.toml .venv/cuda$(CUDA)
+.venv/installed-dev: pyproject.toml $(CONSTRAINTS) .venv/cuda$(CUDA)
 	$(call install,dev)
 	touch $@ .venv/installed .venv/installed-serve

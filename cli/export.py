@@ -54,7 +54,7 @@ def export(
     ] = None,
     calibrate: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="150 or more images like those it will see, for INT8 and a cheap first pass."),
+        typer.Option(metavar="DIR", help="150 or more images like those it will see, for INT8 and a cheap draft."),
     ] = None,
     labels: LabelsOption = None,
     architecture: ArchitectureOption = None,

@@ -38,7 +38,7 @@ COMMANDS = {
 }
 EXTRAS = {"train": "train", "select": "train", "export": "export", "explain": "export", "bench": "bench"}
 for name, command in COMMANDS.items():
-    app.command(name)(naming_the_extra(f"dcformer {name}", EXTRAS.get(name, ""))(command))
+    app.command(name)(naming_the_extra(f"the command {name}", EXTRAS.get(name, ""))(command))
 
 
 def _print_version(asked: bool) -> None:

@@ -27,7 +27,7 @@ class NoWeights(DCFormerError):
 
 @dataclass(frozen=True)
 class Draft:
-    """A cheap first pass: the same crop and weights under fewer blocks, in smaller windows."""
+    """The cheap first model: the same crop and weights under fewer blocks, in smaller windows."""
 
     window: int
     confidence: float  # its answer stands when its best score reaches this
@@ -56,7 +56,7 @@ class Preset:
     def provenance(self) -> str:
         if self.source is None:
             return "none; you train it"
-        return f"converted from {self.source.repository}" + (", with a refitted first pass" if self.draft else "")
+        return f"converted from {self.source.repository}" + (", with a refitted draft" if self.draft else "")
 
 
 AnyPreset = Preset | DetrPreset | RcnnPreset

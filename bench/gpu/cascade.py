@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from ...runtime.backends.cuda.batch_sizes import bucket_of
+from ...runtime.backends.cuda.batch_sizes import padded_size
 from ...runtime.backends.cuda.lane import Buffer, Lane, Work
 from ...runtime.backends.cuda.triton.launch import launch_on, on_gpu
 from ...runtime.tasks.classify import softmax
@@ -41,7 +41,7 @@ class Cascade:
         for number, stage in enumerate(self._stages):
             self._picks.host[:] = unsure[0]
             self._picks.host[: len(unsure)] = unsure
-            self._work[number, bucket_of(len(unsure))]()
+            self._work[number, padded_size(len(unsure))]()
             self._lane.wait(spin)
             logits[unsure] = found = stage.logits.host[: len(unsure)]
             if stage is self._stages[-1] or not len(unsure := unsure[softmax(found).max(1) < stage.confidence]):

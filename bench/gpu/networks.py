@@ -16,7 +16,7 @@ from ...frontend.spec import InputSpec
 from ...runtime.backends.cuda.backend import Ports
 from ...runtime.backends.cuda.devices import find_gpus
 from ...runtime.backends.cuda.lane import Lane, Work
-from ...runtime.backends.cuda.triton.backend import fold_networks, plan_buckets
+from ...runtime.backends.cuda.triton.backend import fold_networks, plan_batches
 from ...runtime.backends.table import BACKENDS
 from ...runtime.bundle.folder import Bundle
 from ...runtime.network.blocks import Layer, Transformer
@@ -84,7 +84,7 @@ class _OnTorch:
         self._networks = fold_networks(rgb, find_gpus())
 
     def launches(self, lane: Lane, graph: str, ports: Ports) -> Mapping[int, Sequence[Work]]:
-        return plan_buckets(self._networks[lane.gpu, graph], lane, ports)
+        return plan_batches(self._networks[lane.gpu, graph], lane, ports)
 
 
 class _FromOnnx:

@@ -12,7 +12,7 @@ from ...common.host import core_count
 from ...frontend.spec import InputSpec
 from ...runtime.backend import Arrays, Backend, Batch
 from ...runtime.backends.cuda.backend import Ports
-from ...runtime.backends.cuda.batch_sizes import BUCKETS
+from ...runtime.backends.cuda.batch_sizes import BATCH_SIZES
 from ...runtime.backends.cuda.devices import describe, find_gpus
 from ...runtime.backends.cuda.lane import Lane
 from ...runtime.backends.cuda.triton.launch import Launch, on_gpu
@@ -62,7 +62,7 @@ class RgbSwin(Backend):
         gpus, manifest = find_gpus(), bundle.manifest
         self.info = BackendInfo(backend=f"nvJPEG ({method}) and {backend}", precision="float16", device=describe(gpus))
         # The JPEG engines want few, large batches. The other methods decode on the calling thread.
-        self.lanes, self.max_batch = (6 * len(gpus), BUCKETS[-1]) if method in ON_ENGINES else (core_count(), 8)
+        self.lanes, self.max_batch = (6 * len(gpus), BATCH_SIZES[-1]) if method in ON_ENGINES else (core_count(), 8)
         self._max_bytes = (64 if method in ON_ENGINES else 4) << 20  # in a batch, which bounds the pictures' memory
         steps = manifest.passes if cascade else manifest.passes[-1:]
         self._networks = open_networks(bundle, backend, [step.graph for step in steps])

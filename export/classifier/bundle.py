@@ -71,7 +71,7 @@ def export_classifier(opened: Opened, folder: Path, targets: Sequence[str] = (),
             steps = [replace(step, model=step.model.exactly_fed()) for step in steps]
             logits, held = _trial(opened, steps, held, Path(scratch))
     steps, gate = judge(opened, steps, logits, _truths(opened, held))
-    provenance = opened.provenance + ", with a refitted first pass" * (len(steps) > 1)
+    provenance = opened.provenance + ", with a refitted draft" * (len(steps) > 1)
     log.info("writing the graphs, and checking each against torch")
     write_bundle(folder, steps, opened.labels, provenance, targets, gate, activation=opened.activation)
     if not images.fitted:
@@ -79,7 +79,7 @@ def export_classifier(opened: Opened, folder: Path, targets: Sequence[str] = (),
         log.info(
             "speed left unused: INT8 %s%s; add --calibrate DIR with %d or more of your own images",
             where,
-            ", and a first pass at half the cost" * (opened.activation == "softmax"),
+            ", and a draft at half the cost" * (opened.activation == "softmax"),
             ENOUGH + MIN_FITTED,
         )
 
@@ -148,14 +148,14 @@ def judge(
         elif gate.get(way) == "unchecked" and (way == BFLOAT16 or described(full.model.architecture)):
             log.info("%s: unchecked; it does not run here, so a machine where it does will check it at load", name)
     for draft in drafts:
-        # Where our kernels serve the model, no machine needs the INT8 files by default, so the first pass counts more.
+        # Where our kernels serve the model, no machine needs the INT8 files by default, so the draft counts more.
         needed = [way for way in passed if way != INT8 or not {NUMBA, NUMBA_AVX2} & set(passed)]
         worst = min((verdict(way, steps) for way in (FLOAT32, *needed)), key=lambda v: (v.passes, v.agreement))
         share = sent_on(logits[FLOAT32][draft.graph], draft.confidence).mean()
         outcome = "kept" if worst.passes else "dropped"
-        log.info("the first pass: %s; it sends on %.0f%%; at worst, %s", outcome, 100 * share, worst)
+        log.info("the draft: %s; %.0f%% of images need the full model; at worst, %s", outcome, 100 * share, worst)
         steps = steps if worst.passes else [full]
         if INT8 in passed and not (found := verdict(INT8, steps)).passes:
-            log.info("%s: dropped; with the first pass, %s", WAYS[INT8], found)
+            log.info("%s: dropped; with the draft, %s", WAYS[INT8], found)
             passed.remove(INT8)
     return [step if INT8 in passed else replace(step, ranges=None) for step in steps], gate

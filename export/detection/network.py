@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...models.architecture import HEAD_WIDTH
 from ...models.weights.arrays import NamedArrays
 from ...runtime.bundle.folder import NETWORK, write_tensors
 from ...runtime.bundle.manifest import Network
@@ -29,4 +30,4 @@ def _levels(ranges: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 def write_detr_network(arrays: NamedArrays, ranges: Mapping[str, np.ndarray], folder: Path) -> Network:
     write_tensors(folder / NETWORK, arrays | _levels(ranges))
-    return Network(architecture="detr", file=NETWORK)
+    return Network(architecture="detr", file=NETWORK, heads=arrays["queries"].shape[1] // HEAD_WIDTH)

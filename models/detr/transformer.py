@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from ..architecture import HEAD_WIDTH
 from .convert import position_waves
 
-HEAD = 32  # channels
 HIDDEN_KEY = -1e9
 
 
@@ -37,8 +37,8 @@ class DetrAttention(nn.Module):
         self.norm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor, at: Tensor, source: Tensor, source_at: Tensor, bias: Tensor | None = None) -> Tensor:
-        projected = self.query(x + at) * HEAD**-0.5, self.key(source + source_at), self.value(source)
-        query, key, value = (each.unflatten(2, (-1, HEAD)).transpose(1, 2) for each in projected)
+        projected = self.query(x + at) * HEAD_WIDTH**-0.5, self.key(source + source_at), self.value(source)
+        query, key, value = (each.unflatten(2, (-1, HEAD_WIDTH)).transpose(1, 2) for each in projected)
         scores = query @ key.transpose(2, 3)
         mixed = (scores if bias is None else scores + bias).softmax(-1) @ value
         return self.norm(x + self.out(mixed.transpose(1, 2).flatten(2)))

@@ -1,6 +1,5 @@
 """A preset, a run, a checkpoint or timm/NAME to a classifier with its weights and labels."""
 
-import contextlib
 import logging
 import math
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ import torch.nn.functional as F
 from PIL import Image
 from timm.data.imagenet_info import infer_imagenet_subset
 from timm.layers.activations import QuickGELU
+from timm.layers.patch_embed import PatchEmbed
 from timm.models.swin_transformer import SwinTransformer
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
@@ -25,7 +25,7 @@ from ..backbones.timm import LUMA, TimmClassifier
 from ..build import rgb_architecture
 from ..classifier import Classifier
 from ..options import TIMM
-from ..presets import PRESETS, AnyPreset, Preset, UnknownModel, weights_of
+from ..presets import PRESETS, Preset, UnknownModel, weights_of
 from ..transform import pixel_size, to_coefficients
 from .checkpoints import Hints, TimmModel, load_checkpoint, load_published
 from .convert import folded, from_timm
@@ -34,7 +34,7 @@ from .original import Original
 from .pretrained import imagenet_labels, rgb_network
 from .recipe import names_multi_label
 from .saved import STEM
-from .trained import MODEL, BadCheckpoint, Trained, is_trained, load_validation
+from .trained import BadCheckpoint, Trained, load_validation, trained_task
 
 log = logging.getLogger(__name__)
 EXACT = 1e-3  # the relative error in the logits that rounding explains
@@ -50,17 +50,23 @@ class Opened:
     activation: Literal["softmax", "sigmoid"] = "softmax"
 
 
-def open_weights(name: str, hints: Hints) -> Opened | Trained | AnyPreset:
-    """A detector comes back as it is stored. A preset's name wins over a path, and a path over timm's names."""
+def is_ours(name: str, hints: Hints) -> bool:
+    """Whether it is a preset or a run. Those take no hints."""
+    ours = name in PRESETS or trained_task(Path(name).expanduser()) is not None
+    if ours and hints != Hints():
+        raise BadArchitecture(f"{name} brings its own labels and input; those options are for timm's checkpoints")
+    return ours
+
+
+def open_classifier(name: str, hints: Hints) -> Opened:
+    """A preset's name wins over a path, and a path over timm's names."""
     path = Path(name).expanduser()
-    if name in PRESETS or is_trained(path / MODEL if path.is_dir() else path):
-        if hints != Hints():
-            raise BadArchitecture(f"{name} brings its own labels and input; those options are for timm's checkpoints")
-        if name in PRESETS:
-            return PRESETS[name]
-        if (trained := Trained.load(path)).task != "classify":
-            return trained
-        validation = load_validation(path if path.is_dir() else path.parent)
+    if is_ours(name, hints):
+        if isinstance(preset := PRESETS.get(name), Preset):
+            return open_preset(preset)
+        if preset or trained_task(path) == "detect":
+            raise UnknownModel(f"expected a classifier, got the detector {name}")
+        trained, validation = Trained.load(path), load_validation(path if path.is_dir() else path.parent)
         return Opened(folded(trained.classifier()), trained.labels, trained.provenance, None, validation)
     if (path / "manifest.json").is_file():
         raise BadCheckpoint(f"{name} is a bundle; give the preset, run or checkpoint that it was exported from")
@@ -84,15 +90,6 @@ def open_preset(preset: Preset) -> Opened:
     return Opened(
         model, imagenet_labels(), replace(preset, draft=None).provenance, Original.fed_as(original, preset.spec)
     )
-
-
-def open_classifier(name: str, hints: Hints) -> Opened:
-    weights = open_weights(name, hints)
-    if isinstance(weights, Preset):
-        return open_preset(weights)
-    if not isinstance(weights, Opened):
-        raise UnknownModel(f"expected a classifier, got the detector {name}")
-    return weights
 
 
 def rgb_crop(picture: Image.Image, spec: InputSpec) -> Tensor:
@@ -137,27 +134,29 @@ def _converted(source: TimmModel, hints: Hints, origin: str) -> Opened:
 
 
 def _as_dcformer(original: Original, spec: InputSpec) -> Classifier | None:
-    with contextlib.suppress(BadArchitecture, KeyError, RuntimeError, IndexError):  # a variant that ours does not match
-        if shape := _shape(original.network):
-            side = math.gcd(shape.patch, PATCH) if isinstance(shape, VitShape) else PATCH  # a patch is whole blocks
-            blocks, rest = divmod(spec.crop, side)
-            if rest:
-                return None
-            half_band = replace(spec, scales=(Scale(2 * side, side, (blocks, blocks), low_square(side)),))
-            model = from_timm(_state(original), half_band, shape)
-            if conversion_error(model, original) <= EXACT:
-                return model
-    return None
+    """None for a variant that ours does not match."""
+    if (shape := _shape(original.network)) is None:
+        return None
+    side = math.gcd(shape.patch, PATCH) if isinstance(shape, VitShape) else PATCH  # a patch is whole blocks
+    blocks, rest = divmod(spec.crop, side)
+    merges = len(shape.depths) - 1
+    if rest or (merges and blocks % (1 << merges)):  # timm pads an odd grid before a merge
+        return None
+    half_band = replace(spec, scales=(Scale(2 * side, side, (blocks, blocks), low_square(side)),))
+    try:
+        model = from_timm(_state(original), half_band, shape)
+    except BadArchitecture:
+        return None
+    return model if conversion_error(model, original) <= EXACT else None
 
 
 def _state(original: Original) -> dict[str, Tensor]:
     """Its tensors, with what a variant leaves out filled in."""
     network = original.network
     state = network.state_dict()
-    if original.is_grey:
+    if original.is_grey and STEM in state and state[STEM].shape[1] == 1:
         state[STEM] = state[STEM] * torch.tensor(LUMA)[:, None, None]
-    state.setdefault("patch_embed.proj.bias", torch.zeros(len(state[STEM])))
-    if getattr(network, "no_embed_class", False):
+    if getattr(network, "no_embed_class", False) and "pos_embed" in state:
         state["pos_embed"] = F.pad(state["pos_embed"], (0, 0, 1, 0))
     return state
 
@@ -167,8 +166,10 @@ def _shape(network: Any) -> Transformer | None:
         stages: list[Any] = [stage.blocks for stage in network.layers]
         heads = tuple(blocks[0].attn.num_heads for blocks in stages)
         return SwinShape(network.embed_dim, tuple(map(len, stages)), heads, stages[0][0].window_size[0])
-    if isinstance(network, VisionTransformer) and hasattr(network.patch_embed, "patch_size"):
+    if isinstance(network, VisionTransformer) and isinstance(network.patch_embed, PatchEmbed):
         first: Any = network.blocks[0]
+        if not hasattr(getattr(first, "attn", None), "num_heads"):  # such as blocks with parallel branches
+            return None
         patch: Any = network.patch_embed.patch_size
         return VitShape(
             network.embed_dim,

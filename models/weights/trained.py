@@ -84,12 +84,16 @@ def _metadata(path: Path) -> dict[str, str]:
         return file.metadata() or {}
 
 
-def is_trained(path: Path) -> bool:
-    """Whether `dcformer train` wrote this file."""
+def trained_task(path: Path) -> str | None:
+    """The task of a file that `dcformer train` wrote, or of its run's folder. None for anything else."""
     try:
-        return KEY in _metadata(path)
-    except (OSError, safetensors.SafetensorError):
-        return False
+        header = _metadata(path / MODEL if path.is_dir() else path)[KEY]
+    except (OSError, KeyError, safetensors.SafetensorError):
+        return None
+    try:
+        return _Header.model_validate_json(header).task
+    except ValidationError:
+        return Trained.load(path).task  # which says what is wrong with it
 
 
 def save_validation(run: Path, files: Iterable[Path]) -> None:

@@ -110,7 +110,8 @@ def try_backends(
     for key, candidate in sorted(BACKENDS.items(), key=lambda item: item[0] in last):
         if name in ("auto", key, candidate.kind):
             try:
-                with naming_the_extra("it", "gpu" if candidate.kind == "gpu" else ""):
+                extra = "gpu" if candidate.kind == "gpu" else "export" if bundle.manifest.is_bare else ""
+                with naming_the_extra("it", extra):
                     return _open(key, bundle, precision), refusals
             except BadBundle:
                 raise

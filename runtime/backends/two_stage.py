@@ -2,9 +2,11 @@
 
 The trunk (backbone, pyramid and votes for proposals) has fixed shapes, and runs on the backend that was chosen. The
 heads need non-maximum suppression, RoIAlign and NonZero, which TensorRT-RTX and CUDA graphs do not take, so they run on
-ONNX Runtime. The trunk's large maps stay in here: the batcher and other processes see coefficients and objects.
+ONNX Runtime, or on OpenVINO in a plain install. The trunk's large maps stay in here: the batcher and other processes
+see coefficients and objects.
 """
 
+import importlib.util
 import itertools
 import logging
 from collections.abc import Callable
@@ -17,7 +19,6 @@ from ..backend import Arrays, Backend, Batch
 from ..bundle.folder import Bundle
 from ..bundle.parity import KnownAnswer
 from .cuda.devices import find_gpus
-from .onnxruntime import OnnxRuntimeBackend, run_session
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +58,8 @@ class TwoStageBackend(Backend):
 
 def answers_on_the_cpu(trunks: Bundle) -> dict[str, KnownAnswer]:
     """What a GPU has to agree with. They are too large to keep in the bundle."""
+    from .onnxruntime import OnnxRuntimeBackend
+
     source, random, answers = OnnxRuntimeBackend(trunks, "float32"), np.random.default_rng(0), {}
     for name, graph in trunks.manifest.served_graphs.items():
         noise = random.normal(0, 40, (2, *graph.spec.shape)).astype(np.float32)
@@ -81,6 +84,8 @@ class CudaHeads(Backend):
         )
 
     def run(self, graph: str, inputs: Batch, threads: int = 1) -> Arrays:
+        from .onnxruntime import run_session
+
         return run_session(next(self._sessions), inputs)
 
 
@@ -90,4 +95,10 @@ def _open_heads(bundle: Bundle, on_gpu: bool) -> Backend:
             return CudaHeads(bundle)
         except BackendUnavailable as error:
             log.warning("the heads of %s run on the CPU, which is far slower: %s", bundle.name, error)
+    if importlib.util.find_spec("onnxruntime") is None:
+        from .openvino import OpenVinoBackend
+
+        return OpenVinoBackend(bundle, "float32")
+    from .onnxruntime import OnnxRuntimeBackend
+
     return OnnxRuntimeBackend(bundle, "float32")

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import safetensors.numpy
 
-from ...common.errors import BackendUnavailable, BadBundle
+from ...common.errors import BadBundle
 from ..bundle.folder import Bundle
 from .blocks import Attention, Embed, Layer, Merge, Pool, Transformer, TransformerBlock, Windows
-from .from_onnx import vit_from_onnx
+from .from_onnx import no_kernels, vit_from_onnx
 from .tensors import LayerReader
 
 
@@ -31,7 +31,7 @@ def load_classifiers(bundle: Bundle) -> dict[str, Transformer]:
                 name: _Reader(bundle, *vit_from_onnx(bundle, name)).vit(*graph.spec.shape)
                 for name, graph in graphs.items()
             }
-    raise BackendUnavailable(f"{bundle.name} holds no network that it has kernels for")
+    raise no_kernels(bundle)
 
 
 class _Reader(LayerReader):
@@ -50,9 +50,7 @@ class _Reader(LayerReader):
         )
 
     def block(self, name: str, width: int, windows: Windows | None) -> TransformerBlock:
-        heads = len(windows.position_bias) if windows else self.network.heads
-        if not heads or width % heads:
-            raise self.bundle.damaged(f"{name} cannot have {heads} heads at a width of {width}")
+        heads = self.heads(name, len(windows.position_bias) if windows else self.network.heads, width)
         qkv, out = self.layer(f"{name}.attn.qkv", 3 * width, width), self.layer(f"{name}.attn.proj", width, width)
         attention = Attention(self.norm(f"{name}.norm1", width), qkv, self.scaled(out, f"{name}.ls1"), heads, windows)
         mlp = self.mlp(f"{name}.mlp", self.norm(f"{name}.norm2", width), self.network.nonlinearity)

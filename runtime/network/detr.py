@@ -11,7 +11,7 @@ from ..bundle.manifest import Network
 from .blocks import Attention, Layer, Mlp, Norm, stacked
 from .tensors import LayerReader
 
-HEAD = 32  # channels
+FORMAT_1_DEPTH = 32  # of a head, in the bundles that do not say how many there are
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,8 @@ class _Reader(LayerReader):
 
     def attention(self, name: str, width: int, cross: bool) -> Attention:
         *qkv, out = (self.layer(f"{name}.{part}", width, width) for part in ("query", "key", "value", "out"))
-        return Attention(self.norm(f"{name}.norm", width), stacked(qkv), out, width // HEAD, cross=cross)
+        heads = self.heads(name, self.network.heads or width // FORMAT_1_DEPTH, width)
+        return Attention(self.norm(f"{name}.norm", width), stacked(qkv), out, heads, cross=cross)
 
     def transformer(self, half: str, width: int) -> tuple[Attention | Mlp, ...]:
         blocks: list[Attention | Mlp] = []

@@ -1,17 +1,28 @@
 """A ViT's tensors out of its ONNX file, for the bundles of format 1 that hold them nowhere else."""
 
+import mmap
+
 import numpy as np
 
 from ...common.errors import BackendUnavailable
 from ..bundle.folder import Bundle
 from ..bundle.manifest import Network
 
+NODES_BYTES = 1 << 20  # a file starts with its nodes, and a ViT's class token is among the inputs of the first few
+
+
+def no_kernels(bundle: Bundle) -> BackendUnavailable:
+    return BackendUnavailable(f"{bundle.name} holds no network that it has kernels for")
+
 
 def vit_from_onnx(bundle: Bundle, graph: str) -> tuple[Network, dict[str, np.ndarray]]:
     """The file keeps torch's names, but for a linear layer's matrix: that is what its bias is added to."""
+    path = bundle.onnx(graph, "float32")
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if content.find(b"backbone.cls_token", 0, NODES_BYTES) < 0:
+            raise no_kernels(bundle)
     import onnx
 
-    path = bundle.onnx(graph, "float32")
     source = onnx.load(path).graph
     tensors = {each.name: onnx.numpy_helper.to_array(each) for each in source.initializer}
     makers = {output: node for node in source.node for output in node.output}
@@ -33,4 +44,4 @@ def vit_from_onnx(bundle: Bundle, graph: str) -> tuple[Network, dict[str, np.nda
             tensors["front.matrix"] = tensors["front.matrix"].reshape(-1, *block)
             tensors["front.offset"] = tensors["front.offset"].reshape(block)
             return Network(architecture="vit", file=path.name, heads=heads, epsilon=1e-6), tensors
-    raise BackendUnavailable(f"{bundle.name} holds no network that it has kernels for")
+    raise no_kernels(bundle)

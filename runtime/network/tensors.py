@@ -33,6 +33,11 @@ class LayerReader:
         layer = self.layer(name, width)
         return Norm(layer.weight, layer.bias, self.network.epsilon)
 
+    def heads(self, name: str, heads: int, width: int) -> int:
+        if not heads or width % heads:
+            raise self.bundle.damaged(f"{name} cannot have {heads} heads at a width of {width}")
+        return heads
+
     def mlp(self, name: str, norm: Norm, nonlinearity: Nonlinearity) -> Mlp:
         fc1 = self.layer(f"{name}.fc1", None, len(norm.bias))
         return Mlp(norm, fc1, self.layer(f"{name}.fc2", len(norm.bias), len(fc1.bias)), nonlinearity)

@@ -8,8 +8,10 @@ import time
 import pytest
 
 import dcformer
+from dcformer.common.files import cache_folder
 from dcformer.hub.store import cached_folder, resolve
 from dcformer.models.presets import PRESETS, UnknownModel
+from dcformer.models.weights.pretrained import timm_pretrained
 from dcformer.runtime.backends.cuda.devices import has_gpu
 
 PLAIN = "dcformer-swin-t"
@@ -27,11 +29,18 @@ def start(**variables):
     return subprocess.Popen([sys.executable, "-c", FIRST_START], env=os.environ | variables, process_group=0, **pipes)
 
 
+@pytest.fixture
+def usual_kernels(tmp_path):
+    (kernels := cache_folder() / "kernels").mkdir(parents=True, exist_ok=True)
+    (tmp_path / "kernels").symlink_to(kernels)
+
+
 def test_an_unknown_name_lists_the_presets():
     with pytest.raises(UnknownModel, match=PLAIN):
         resolve("swin")
 
 
+@pytest.mark.usefixtures("usual_kernels")
 def test_a_killed_first_start_and_then_a_doubled_one_leave_a_usable_cache(tmp_path, monkeypatch):
     usual = os.environ.get("DCFORMER_CACHE", "")
     monkeypatch.setenv("DCFORMER_CACHE", str(tmp_path))
@@ -53,6 +62,7 @@ def test_a_killed_first_start_and_then_a_doubled_one_leave_a_usable_cache(tmp_pa
         assert model.info.weights.startswith("converted from timm/")
 
 
+@pytest.mark.usefixtures("usual_kernels")
 def test_no_network_gives_one_clear_line(tmp_path):
     with socket.socket() as deaf:  # bound and not listening, so a connection is refused
         deaf.bind(("127.0.0.1", 0))
@@ -62,7 +72,19 @@ def test_no_network_gives_one_clear_line(tmp_path):
     notice, error = log.splitlines()
     assert process.returncode == 1
     assert notice.startswith("building")
-    assert error.startswith("cannot download timm/") and "cannot be reached" in error
+    assert error.startswith("cannot download timm/") and "cannot be reached" in error and "refused" in error
+
+
+def test_a_model_with_no_weights_is_not_blamed_on_the_hub():
+    with pytest.raises(dcformer.DCFormerError, match="publishes no weights"):
+        timm_pretrained("resnet200")
+
+
+def test_a_bare_bundle_out_of_the_cache_has_no_graphs_to_give(default_bundle, tmp_path):
+    (copy := tmp_path / default_bundle.name).symlink_to(default_bundle)
+    assert resolve(default_bundle).lazy_graphs
+    with pytest.raises(dcformer.DCFormerError, match="holds no ONNX graphs"):
+        dcformer.load(copy, backend="openvino")
 
 
 @pytest.mark.parametrize(("backend", "message"), [("onyx", "expected one of"), ("gpu", "use the backend cpu")])

@@ -15,7 +15,7 @@ from ...bundle.manifest import Tensor
 from ...bundle.parity import KnownAnswer, known_answers
 from ...results import BackendInfo
 from ...scheduling.wire import put
-from .batch_sizes import BUCKETS, batch_sizes, bucket_of
+from .batch_sizes import BATCH_SIZES, batch_sizes, padded_size
 from .devices import Gpu, describe
 from .lane import Buffer, CudaError, Lane, Work
 
@@ -31,11 +31,11 @@ class Ports:
 
     @property
     def sizes(self) -> list[int]:
-        return [size for size in BUCKETS if all(size <= len(buffer.host) for buffer in self.inputs.values())]
+        return [size for size in BATCH_SIZES if all(size <= len(buffer.host) for buffer in self.inputs.values())]
 
 
 class GpuBackend(Backend):
-    """One replica on each GPU. A batch is padded to its bucket, and then copies and compute are one CUDA graph."""
+    """One replica on each GPU. A batch is padded to the next size, and then copies and compute are one CUDA graph."""
 
     wire_dtype = np.dtype(np.float16)
     captures_itself = False  # the library makes its own CUDA graphs, and cannot run inside ours
@@ -76,7 +76,7 @@ class GpuBackend(Backend):
             for name, images in inputs.items():
                 for row, image in enumerate(images):
                     put(ports.inputs[name].host[row], image)
-            self._work[lane, graph, bucket_of(count)]()
+            self._work[lane, graph, padded_size(count)]()
             lane.wait(spin=threads > 1)
             return {name: buffer.host[:count].copy() for name, buffer in ports.outputs.items()}
         finally:
@@ -86,7 +86,7 @@ class GpuBackend(Backend):
         self.verify(known_answers(self.bundle))
 
     def verify(self, answers: Mapping[str, KnownAnswer]) -> None:
-        """Run every bucket on every lane, and refuse to serve unless each gives these answers."""
+        """Run every batch size on every lane, and refuse to serve unless each gives these answers."""
         for name, known in answers.items():
             for size in self.sizes:
                 example = known.pick(np.arange(size, 2 * size) % len(known))  # no row holds what the last left there

@@ -4,13 +4,13 @@ from bisect import bisect_left
 
 from ...bundle.manifest import Graph
 
-BUCKETS = (1, 2, 4, 8, 16, 32)
+BATCH_SIZES = (1, 2, 4, 8, 16, 32)
 
 
-def bucket_of(count: int) -> int:
-    return BUCKETS[bisect_left(BUCKETS, count)]
+def padded_size(count: int) -> int:
+    return BATCH_SIZES[bisect_left(BATCH_SIZES, count)]
 
 
 def batch_sizes(graph: Graph) -> tuple[int, ...]:
     """A whole image is twenty crops' work and memory, so two of them fill a GPU."""
-    return BUCKETS if graph.spec.crop else BUCKETS[:2]
+    return BATCH_SIZES if graph.spec.crop else BATCH_SIZES[:2]

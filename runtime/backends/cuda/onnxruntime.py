@@ -58,7 +58,7 @@ class OnnxRuntimeCudaBackend(GpuBackend):
         session = cuda_session(self._models[graph], settings, options)
         self._threads.append(thread := ThreadPoolExecutor(1, "onnxruntime", lane.enter))
 
-        def bucket(size: int) -> Work:
+        def of_size(size: int) -> Work:
             binding, run = session.io_binding(), ort.RunOptions()
             run.add_run_config_entry("gpu_graph_id", str(size))
             for bind, buffers in ((binding.bind_input, ports.inputs), (binding.bind_output, ports.outputs)):
@@ -66,7 +66,7 @@ class OnnxRuntimeCudaBackend(GpuBackend):
                     bind(name, "cuda", lane.gpu.index, buffer.host.dtype.type, buffer.host[:size].shape, buffer.address)
             return lambda: thread.submit(session.run_with_iobinding, binding, run).result()
 
-        return {size: bucket(size) for size in ports.sizes}
+        return {size: of_size(size) for size in ports.sizes}
 
     def verify(self, answers: Mapping[str, KnownAnswer]) -> None:
         self._models.clear()  # every session has been made

@@ -6,5 +6,5 @@ trips to memory between them. Here a whole block runs on a part of the image at 
     backend.py      runs programs on threads          isa/         what differs between processors
     transformer.py  a classifier as a program         kernels/     what each kind of step computes
     detr.py         DETR as one, with resnet.py       weights.py   tensors, packed as the kernels read them
-    layers.py       a transformer's layers as steps   schedule.py  steps, tasks and places
+    layers.py       a transformer's layers as steps   schedule.py  steps, chains and places
 """

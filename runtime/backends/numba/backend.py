@@ -83,7 +83,7 @@ class NumbaBackend(Backend):
         leads: bool,
     ) -> None:
         addresses = (memory.ctypes.data for memory in (program.constants, shared, self._own_memory(), image))
-        work(schedule.steps, schedule.tasks, *addresses, progress, leads)
+        work(schedule.steps, schedule.chains, *addresses, progress, leads)
 
     def _own_memory(self) -> np.ndarray:
         """This thread's."""

@@ -1,6 +1,6 @@
 """DETR as steps: the ResNet, then the transformer.
 
-A task takes a run of tokens through a whole layer, and ends by writing their keys and values for the next.
+A chain takes a run of tokens through a whole layer, and ends by writing their keys and values for the next.
 """
 
 import functools
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....common.errors import BackendUnavailable
 from ...backend import Arrays
 from ...network.blocks import Attention, Mlp, stacked
 from ...network.detr import DetrNetwork
@@ -21,10 +22,10 @@ from .kernels.steps import OWN, SHARED
 from .kernels.vectors import PANEL
 from .layers import AttentionHeads, Dense, Layers, PackedMlp
 from .resnet import ResNetProgram
-from .schedule import Constants, Phase, Schedule, Task, floats_at, lay_out, shares_up_to
+from .schedule import Chain, Constants, Phase, Schedule, floats_at, lay_out, shares_up_to
 from .weights import float_panels
 
-ROWS = 128  # tokens in a task
+ROWS = 128  # tokens in a chain
 _Offers = tuple[Dense, Dense]  # the layers that make keys and values
 
 
@@ -94,6 +95,8 @@ class DetrProgram:
         def block(source: Attention | Mlp) -> _Attention | PackedMlp:
             if isinstance(source, Mlp):
                 return layers.pack_mlp(source)
+            if source.heads * SLICE != self._width:
+                raise BackendUnavailable(f"it needs heads that are {SLICE} wide, got {self._width // source.heads}")
             heads = AttentionHeads.of(source)
             own = None if source.cross else offers(heads)
             return _Attention(own, layers.pack(heads.query), layers.pack(heads.out, ADD), layers.pack_norm(source.norm))
@@ -115,12 +118,12 @@ class DetrProgram:
         *phases, last = self._blocks(self._encoder, memory, 0)
         yield from phases
         yield [
-            task + self._offer(self._cross_offers, run, self._crossed) for task, run in zip(last, memory, strict=True)
+            chain + self._offer(self._cross_offers, run, self._crossed) for chain, run in zip(last, memory, strict=True)
         ]
         objects = self._runs(self._objects, self._objects_at, self._queries, threads)
         *phases, last = self._blocks(self._decoder, objects, rows * columns)
         yield from phases
-        yield [task + self._answer(run) for task, run in zip(last, objects, strict=True)]
+        yield [chain + self._answer(run) for chain, run in zip(last, objects, strict=True)]
 
     def _runs(self, x: int, at: int, tokens: int, threads: int) -> list[_Run]:
         runs, unit = [], PANEL if tokens > ROWS else 1  # attention takes a panel of queries at a time
@@ -131,24 +134,24 @@ class DetrProgram:
 
     def _blocks(self, blocks: Sequence[_Attention | PackedMlp], runs: list[_Run], remembered: int) -> Iterator[Phase]:
         """`remembered` is the number of the encoder's tokens, for blocks that attend to them."""
-        tasks: Phase = [[] for _ in runs]
+        chains: Phase = [[] for _ in runs]
         (offered, spare), crossed, tokens = self._offered, self._crossed, runs[0].tokens
         for block in blocks:
             if isinstance(block, PackedMlp):
                 more = [self._mlp(block, run) for run in runs]
             elif block.offers:
                 offered, spare = spare, offered
-                yield [task + self._offer(block.offers, run, offered) for task, run in zip(tasks, runs, strict=True)]
-                tasks = [[] for _ in runs]
+                yield [chain + self._offer(block.offers, run, offered) for chain, run in zip(chains, runs, strict=True)]
+                chains = [[] for _ in runs]
                 more = [self._attend(block, run, offered, offered + 4 * tokens * self._width, tokens) for run in runs]
             else:
                 values = crossed + 4 * remembered * self._cross_offers[0].outputs
                 more = [self._attend(block, run, crossed, values, remembered) for run in runs]
                 crossed += 4 * remembered * self._width
-            tasks = [task + steps for task, steps in zip(tasks, more, strict=True)]
-        yield tasks
+            chains = [chain + steps for chain, steps in zip(chains, more, strict=True)]
+        yield chains
 
-    def _offer(self, offers: _Offers, run: _Run, target: int) -> Task:
+    def _offer(self, offers: _Offers, run: _Run, target: int) -> Chain:
         """Keys, then values, each as [heads, tokens, SLICE]."""
         (keys, values), target = offers, target + run.first * SLICE_BYTES
         return [
@@ -157,7 +160,7 @@ class DetrProgram:
             *self._layers.by_slice(values, run.x, run.rows, target + 4 * run.tokens * keys.outputs, run.tokens),
         ]
 
-    def _attend(self, attention: _Attention, run: _Run, keys: int, values: int, area: int) -> Task:
+    def _attend(self, attention: _Attention, run: _Run, keys: int, values: int, area: int) -> Chain:
         return [
             Add(run.x, run.at, run.rows * self._width, self._floats),
             *self._layers.by_slice(attention.query, self._floats, run.rows, self._wide, run.rows),
@@ -180,20 +183,20 @@ class DetrProgram:
             *self._add(attention.out, self._floats, run, attention.norm),
         ]
 
-    def _mlp(self, mlp: PackedMlp, run: _Run) -> Task:
+    def _mlp(self, mlp: PackedMlp, run: _Run) -> Chain:
         return self._layers.linear(mlp.fc1, run.x, run.rows, self._wide) + self._add(mlp.fc2, self._wide, run, mlp.norm)
 
-    def _add(self, layer: Dense, source: int, run: _Run, norm: int) -> Task:
+    def _add(self, layer: Dense, source: int, run: _Run, norm: int) -> Chain:
         layers = self._layers
         return layers.linear(layer, source, run.rows, run.x, index=layers.in_order) + self._normalize(norm, run)
 
-    def _normalize(self, norm: int, run: _Run) -> Task:
+    def _normalize(self, norm: int, run: _Run) -> Chain:
         return self._layers.normalize(norm, run.x, self._layers.in_order, run.rows, self._width, run.x)
 
-    def _answer(self, run: _Run) -> Task:
-        task = self._normalize(self._norm, run)
+    def _answer(self, run: _Run) -> Chain:
+        chain = self._normalize(self._norm, run)
         targets = [at + 4 * run.first * outputs for at, (_, outputs) in zip(self._answers, self._heads, strict=True)]
         sources, rectified = (run.x, run.x, *targets[1:3]), (False, True, True, False)
         for source, head, target, rectify in zip(sources, self._heads, targets, rectified, strict=True):
-            task.append(FloatLinear(source, run.rows, self._width, *head, target, rectify))
-        return task
+            chain.append(FloatLinear(source, run.rows, self._width, *head, target, rectify))
+        return chain

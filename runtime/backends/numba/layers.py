@@ -12,7 +12,7 @@ from .kernels.quantize import Quantize, group_size
 from .kernels.rows import Normalize
 from .kernels.steps import OWN
 from .kernels.tiles import CHUNK, MAX_ROWS
-from .schedule import Constants, Task, lay_out, shares_up_to
+from .schedule import Chain, Constants, lay_out, shares_up_to
 from .weights import LOG2_E, byte_panels, norm_weights
 
 Slices = tuple[int, int]  # the first of a layer's slices of outputs, and how many
@@ -91,7 +91,7 @@ class Layers:
         self._bytes, self._steps, end = lay_out(OWN, start, sizes)
         return end
 
-    def normalize(self, norm: int, source: int, index: int, rows: int, width: int, target: int) -> Task:
+    def normalize(self, norm: int, source: int, index: int, rows: int, width: int, target: int) -> Chain:
         """Of the source's rows that `index` names."""
         return [
             Normalize(source, index + 4 * first, count, 1, width, norm, target + 4 * first * width)
@@ -100,14 +100,14 @@ class Layers:
 
     def linear(
         self, layer: Dense, source: int, rows: int, target: int, slices: Slices | None = None, index: int = 0
-    ) -> Task:
+    ) -> Chain:
         """Into [rows, outputs]. A layer that adds does so to the target's rows that `index` names."""
         slices = slices or (0, layer.outputs // SLICE)
         return self._linear(layer, source, rows, slices, target + slices[0] * SLICE_BYTES, 4 * layer.outputs, 1, index)
 
     def by_slice(
         self, layer: Dense, source: int, rows: int, target: int, target_rows: int, slices: Slices | None = None
-    ) -> Task:
+    ) -> Chain:
         """Into [slices, target_rows, SLICE], as attention reads it."""
         return self._linear(
             layer, source, rows, slices or (0, layer.outputs // SLICE), target, SLICE_BYTES, target_rows
@@ -115,12 +115,12 @@ class Layers:
 
     def _linear(
         self, layer: Dense, source: int, rows: int, slices: Slices, target: int, down: int, apart: int, index: int = 0
-    ) -> Task:
-        weights, task = layer.place + slices[0] * layer.slice_bytes, Task()
+    ) -> Chain:
+        weights, chain = layer.place + slices[0] * layer.slice_bytes, Chain()
         for first, count in shares_up_to(rows, MAX_ROWS):
             shape = count, layer.inputs, group_size(layer.inputs)
             out, table = (target, index + 4 * first) if layer.finish == ADD else (target + first * down, layer.table)
             outputs = slices[1] * SLICE, out, down, apart * SLICE_BYTES
-            task.append(Quantize(source + 4 * first * layer.inputs, *shape, self._bytes, self._steps))
-            task.append(Linear(self._bytes, self._steps, *shape, weights, *outputs, layer.finish, table))
-        return task
+            chain.append(Quantize(source + 4 * first * layer.inputs, *shape, self._bytes, self._steps))
+            chain.append(Linear(self._bytes, self._steps, *shape, weights, *outputs, layer.finish, table))
+        return chain

@@ -1,6 +1,6 @@
 """DETR's ResNet as steps. Only the part of a bucket that the image fills is computed.
 
-A task takes a run of pixels from one 3×3 convolution to the input of the next, so the wide map between the two is
+A chain takes a run of pixels from one 3×3 convolution to the input of the next, so the wide map between the two is
 read and written once, while it is in the cache.
 """
 
@@ -18,13 +18,13 @@ from .kernels.convolution import BYTE, FLOAT, HEIGHT, MAX_PIXELS, ONTO, PLACES_B
 from .kernels.maps import BLOCK, CHANNELS, COLOURS, STEM_PADDING, Clear, MaxPool, ToPixels
 from .kernels.steps import INPUT, OWN, SHARED, Step
 from .kernels.winograd import TOP, Winograd, scratch_bytes
-from .schedule import Constants, Phase, Task, lay_out, shares_up_to
+from .schedule import Chain, Constants, Phase, lay_out, shares_up_to
 from .weights import convolution_panels, winograd_panels
 
-RUN_BYTES = 256 << 10  # of the wide map, in one task
+RUN_BYTES = 256 << 10  # of the wide map, in one chain
 # A map that is cut to six bits gives up this much of its range, which was the widest of many images, for finer steps.
 KEPT_RANGE = 0.75
-POOLED_ROWS = 6  # in one task; each task computes one of the stem's rows that its neighbour computes too
+POOLED_ROWS = 6  # in one chain; each chain computes one of the stem's rows that its neighbour computes too
 _Run = tuple[int, int, int]  # the first pixel, how many, and how many a row has
 
 
@@ -71,7 +71,7 @@ class _Map:
     def inner(self) -> tuple[int, int]:
         return self.place + self.padding * (self.pitch + self.channels), self.pitch
 
-    def clear_padding(self) -> Task:
+    def clear_padding(self) -> Chain:
         start, gap = self.inner[0], 2 * self.padding * self.channels
         edge = start - self.place
         return [
@@ -147,16 +147,16 @@ class ResNetProgram:
                 reduced = _Map(narrow, x.rows, x.columns, following.conv1.outputs, 1)
             phase = []
             for run, step in self._three_by_three(block.conv2, taken, x, threads):
-                task = [step]
+                chain = [step]
                 if block.shortcut:
-                    task.append(self._step(block.shortcut, run, source.corner, x.inner))
-                task.append(self._step(block.conv3, run, (self._run, 0), x.inner))
+                    chain.append(self._step(block.shortcut, run, source.corner, x.inner))
+                chain.append(self._step(block.conv3, run, (self._run, 0), x.inner))
                 if following:
-                    task.append(self._step(following.conv1, run, x.corner, reduced.inner))
+                    chain.append(self._step(following.conv1, run, x.corner, reduced.inner))
                 else:
                     target = tokens + 4 * run[0] * self._projection.outputs
-                    task.append(self._step(self._projection, run, x.corner, (target, 0)))
-                phase.append(task)
+                    chain.append(self._step(self._projection, run, x.corner, (target, 0)))
+                phase.append(chain)
             yield [*phase, reduced.clear_padding()] if following else phase
 
     def _three_by_three(self, by: _Filter, source: _Map, x: _Map, threads: int) -> Iterator[tuple[_Run, Step]]:
@@ -173,7 +173,7 @@ class ResNetProgram:
             run = (tile * HEIGHT, min(tiles * HEIGHT, pixels - tile * HEIGHT), x.columns)
             yield run, self._step(by, run, source.corner, (self._run, 0))
 
-    def _enter(self, rows: int, columns: int, pitch: int, x: _Map, reduced: _Map, first: int, count: int) -> Task:
+    def _enter(self, rows: int, columns: int, pitch: int, x: _Map, reduced: _Map, first: int, count: int) -> Chain:
         top, bottom, padding = max(2 * first - 1, 0), min(2 * (first + count), rows), sum(STEM_PADDING)
         pixels = self._pixels, (columns + padding) * BLOCK
         return [

@@ -1,4 +1,4 @@
-"""What every network's program is made of: steps in tasks, tasks in phases, and places in memory."""
+"""What every network's program is made of: steps in chains, chains in phases, and places in memory."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,8 +13,8 @@ from .kernels.linear import SLICE, SLICE_BYTES
 from .kernels.steps import CONSTANT, Step
 from .kernels.tiles import LINE
 
-Task = list[Step]
-Phase = list[Task]  # tasks that may run at once
+Chain = list[Step]  # steps that one thread runs in order
+Phase = list[Chain]  # chains that may run at once
 SLACK = SLICE * SLICE_BYTES  # tiles and transposes read past a buffer's last row
 _NUMBERS = {kind: number for number, kind in enumerate(KINDS)}
 _FIELDS = max(len(kind._fields) for kind in KINDS)
@@ -23,17 +23,17 @@ _FIELDS = max(len(kind._fields) for kind in KINDS)
 @dataclass(frozen=True)
 class Schedule:
     steps: np.ndarray
-    tasks: np.ndarray
+    chains: np.ndarray
 
     @classmethod
     def of(cls, phases: Iterable[Phase]) -> "Schedule":
-        steps, tasks = [], []
+        steps, chains = [], []
         for phase in phases:
-            before = len(tasks)
-            for task in phase:
-                tasks.append((len(steps), len(steps) + len(task), before))
-                steps += [(_NUMBERS[type(step)], *step, *[0] * (_FIELDS - len(step))) for step in task]
-        return cls(np.array(steps, np.int64), np.array(tasks, np.int64))
+            before = len(chains)
+            for chain in phase:
+                chains.append((len(steps), len(steps) + len(chain), before))
+                steps += [(_NUMBERS[type(step)], *step, *[0] * (_FIELDS - len(step))) for step in chain]
+        return cls(np.array(steps, np.int64), np.array(chains, np.int64))
 
 
 class Program(Protocol):

@@ -1,7 +1,7 @@
-"""A Swin or a ViT as steps, grouped into tasks that threads share.
+"""A Swin or a ViT as steps, grouped into chains that threads share.
 
 Tokens stay where their stage wrote them, and steps find them through index tables. Where a stage has windows enough,
-one task takes a few of them through attention and its MLP. Where it has not, as in a ViT, which is one window,
+one chain takes a few of them through attention and its MLP. Where it has not, as in a ViT, which is one window,
 attention is split by heads, and the rest by rows or, where those are few, by columns.
 """
 
@@ -19,10 +19,10 @@ from .kernels.linear import ADD, SLICE, SLICE_BYTES, FloatLinear
 from .kernels.rows import Add, Average, Normalize
 from .kernels.steps import OWN, SHARED
 from .layers import AttentionHeads, Dense, Layers, PackedMlp, Slices
-from .schedule import Constants, Phase, Schedule, Task, floats_at, lay_out, shares, shares_up_to
+from .schedule import Chain, Constants, Phase, Schedule, floats_at, lay_out, shares, shares_up_to
 from .weights import AttentionBiases, float_panels
 
-ROWS = 100  # tokens in a task: enough to make fetching the weights worth it, and few enough to stay in the cache
+ROWS = 100  # tokens in a chain: enough to make fetching the weights worth it, and few enough to stay in the cache
 FEWEST_ROWS = 48  # that a thread takes through all of a layer's weights
 Part = tuple[int, int]  # which of how many
 
@@ -49,7 +49,7 @@ class _Attention:
 
 @dataclass(frozen=True)
 class _Run:
-    """Tokens that a task takes from attention's result on, and its buffers for them."""
+    """Tokens that a chain takes from attention's result on, and its buffers for them."""
 
     index: int
     rows: int
@@ -143,26 +143,26 @@ class TransformerProgram:
                 yield from self._attention_and_mlp(*block, x, asked, threads)
         yield [self._classify(x, slices) for slices in shares(self._head.outputs // SLICE, min(threads, 4))]
 
-    def _embed(self, x: int, first: int, rows: int) -> Task:
+    def _embed(self, x: int, first: int, rows: int) -> Chain:
         layers, width, offset = self._layers, self._width, 4 * first * self._width
         out = self._floats if self._stem_norm else x + offset
-        task: Task = [
+        chain: Chain = [
             FloatLinear(self._inputs + 4 * first * self._channels, rows, self._channels, self._stem, width, out)
         ]
         if self._offsets:
-            task.append(Add(out, self._offsets + offset, rows * width, out))
+            chain.append(Add(out, self._offsets + offset, rows * width, out))
         if self._stem_norm:
-            task += layers.normalize(self._stem_norm, out, layers.in_order, rows, width, x + offset)
-        return task
+            chain += layers.normalize(self._stem_norm, out, layers.in_order, rows, width, x + offset)
+        return chain
 
-    def _merge(self, merge: _Merge, x: int, target: int, first: int, rows: int, slices: Slices) -> Task:
+    def _merge(self, merge: _Merge, x: int, target: int, first: int, rows: int, slices: Slices) -> Chain:
         layer = merge.reduction
         return [
             Normalize(x, merge.index + 16 * first, rows, 4, layer.inputs // 4, merge.norm, self._floats),
             *self._layers.linear(layer, self._floats, rows, target + 4 * first * layer.outputs, slices),
         ]
 
-    def _classify(self, x: int, slices: Slices) -> Task:
+    def _classify(self, x: int, slices: Slices) -> Chain:
         layers, width = self._layers, self._head.inputs
         return [
             *layers.normalize(self._norm, x, layers.in_order, self._pooled, width, self._floats),
@@ -181,8 +181,8 @@ class TransformerProgram:
             phase = []
             for first, count in groups:
                 run = _Run(attention.index + 4 * first * area, count * asked, self._floats, self._wide)
-                tasks = self._attend(attention, x, first, count, asked, run.mixed), *self._mix(attention, mlp, x, run)
-                phase.append([step for task in tasks for step in task])
+                chains = self._attend(attention, x, first, count, asked, run.mixed), *self._mix(attention, mlp, x, run)
+                phase.append([step for chain in chains for step in chain])
             yield phase
             return
 
@@ -200,23 +200,23 @@ class TransformerProgram:
         parts = min(threads // len(runs), attention.out.outputs // SLICE, mlp.fc1.outputs // SLICE)
         split = [self._mix(attention, mlp, x, run, (part, parts)) for run in runs for part in range(parts)]
         if parts < 2:
-            yield [[step for task in tasks for step in task] for tasks in split]
+            yield [[step for chain in chains for step in chain] for chains in split]
         else:
             yield from map(list, zip(*split, strict=True))
 
     def _attend(
         self, block: _Attention, x: int, first: int, windows: int, asked: int, mixed: int, part: Part = (0, 1)
-    ) -> Task:
+    ) -> Chain:
         """One part of the heads, on a run of windows."""
         rows, width, slices = windows * block.area, block.out.inputs, block.out.inputs // block.heads // SLICE
         (head, heads), index = _share(block.heads, part), block.index + 4 * first * block.area
-        task = self._layers.normalize(block.norm, x, index, rows, block.qkv.inputs, self._floats)
+        chain = self._layers.normalize(block.norm, x, index, rows, block.qkv.inputs, self._floats)
         columns = 3 * slices * head, 3 * slices * heads
-        task += self._layers.by_slice(block.qkv, self._floats, rows, self._wide, rows, columns)
+        chain += self._layers.by_slice(block.qkv, self._floats, rows, self._wide, rows, columns)
         for window in range(windows):
             row, plane = window * block.area, rows * SLICE_BYTES
             queries, keys, values = (self._wide + n * slices * plane + row * SLICE_BYTES for n in range(3))
-            task.append(
+            chain.append(
                 Attend(
                     queries=queries,
                     rows=asked,
@@ -234,9 +234,9 @@ class TransformerProgram:
                     width=width,
                 )
             )
-        return task
+        return chain
 
-    def _mix(self, block: _Attention, mlp: PackedMlp, x: int, run: _Run, part: Part = (0, 1)) -> tuple[Task, ...]:
+    def _mix(self, block: _Attention, mlp: PackedMlp, x: int, run: _Run, part: Part = (0, 1)) -> tuple[Chain, ...]:
         """One part of the columns of the three layers after attention. Each needs all of the one before."""
         layers, width = self._layers, block.out.outputs
         narrow, wide = _share(width // SLICE, part), _share(mlp.fc1.outputs // SLICE, part)

@@ -158,7 +158,7 @@ def test_only_what_passes_is_kept(fault, graphs, outcomes, truth):
     ],
     ids=["as DeiT III", "as CLIP"],
 )
-def test_a_vit_checkpoint_is_served_by_the_engine(tmp_path, options):
+def test_a_vit_checkpoint_is_served_by_the_numba_backend(tmp_path, options):
     network = fine_tuned(VIT, **options)
     saved = {"arch": VIT, "model": network.state_dict(), "classes": CLASSES, "args": {"model_kwargs": options}}
     torch.save(saved, tmp_path / "a.pt")

@@ -1,7 +1,7 @@
 """One trained cascade, from its graphs to its replies. An export takes long, so these share it."""
 
 import io
-import json
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +11,9 @@ import torch
 from PIL import ExifTags, Image
 from shapes import DISC, SCENES, WEDGE, scene
 from tiny_rcnn import tiny_rcnn
-from typer.testing import CliRunner
 
 import dcformer
-from dcformer.bench.race import rcnn_sides
 from dcformer.bench.rcnn_overfit import served_precision
-from dcformer.cli.main import app
 from dcformer.common.errors import ExportFailed
 from dcformer.export.detection.rcnn import MAPS, heads_graph
 from dcformer.export.detection.rcnn_parity import check_objects
@@ -90,16 +87,14 @@ def test_tensorrt_builds_the_trunk(rcnn_run, tmp_path, monkeypatch):
     assert engine.stat().st_size > bundle.onnx(trunk, "float16").stat().st_size / 2
 
 
-def test_bench_sets_it_beside_the_same_heads_on_rgb(rcnn_run, tmp_path, monkeypatch):
-    """The RGB side borrows the bundle's graphs, which take its shapes too, to save a second export."""
-    monkeypatch.setenv("DCFORMER_CACHE", str(tmp_path))
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    for part in "trunk", "heads":
-        monkeypatch.setattr(rcnn_sides, f"{part}_graph", lambda _, own=part: onnx.load(rcnn_run.bundle / f"{own}.onnx"))
-    done = CliRunner().invoke(app, ["bench", f"--model={rcnn_run.bundle}", "--rounds=1", f"--out={tmp_path}"])
-    assert "| the same heads on RGB Swin |" in done.stdout, done.exception
-    (pair,) = json.loads((tmp_path / "report.json").read_text())["pairs"]
-    rgb, ours = pair["rgb"], pair["ours"]
-    assert (rgb["parameters"], rgb["heads_gflops"]) == (ours["parameters"], ours["heads_gflops"])
-    assert 2 < rgb["trunk_gflops"] / ours["trunk_gflops"] <= 4 and ours["speed"]["requests"] == 2
-    assert not list(tmp_path.rglob("manifest.json"))  # nothing with seeded weights can be served
+def test_without_onnx_runtime_the_heads_give_the_same_on_openvino(rcnn_run, monkeypatch):
+    images = [*sorted(rcnn_run.data.rglob("*.jpg"))[:2], np.zeros((64, 64, 3), np.uint8)]
+
+    def scores_and_boxes():
+        with dcformer.load(rcnn_run.bundle, backend="openvino", precision="float32") as model:
+            return [(each.score, *each.box) for found in model.detect(images, 0.3) for each in found.detections]
+
+    expected = scores_and_boxes()
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert expected
+    np.testing.assert_allclose(scores_and_boxes(), expected, atol=0.02)

@@ -74,13 +74,13 @@ def test_format_1_lists_what_is_unfit(changed, unfit, outcomes):
 
 
 @pytest.mark.parametrize(
-    ("shape", "on_engine"), [(VitShape(64, (2,), (2,), 16), True), (NatShape(32, (1,), (1,), 2, window=3), False)]
+    ("shape", "on_numba"), [(VitShape(64, (2,), (2,), 16), True), (NatShape(32, (1,), (1,), 2, window=3), False)]
 )
-def test_a_vit_of_format_1_reaches_the_engine_from_its_onnx_file(tmp_path, shape, on_engine):
+def test_a_vit_of_format_1_reaches_the_numba_backend_from_its_onnx_file(tmp_path, shape, on_numba):
     write_bundle(tmp_path, [Step("coefficients", tiny_model(SPEC, shape, front=Front()))], LABELS, "", pixels=False)
     manifest = json.loads((tmp_path / MANIFEST).read_bytes())
     del manifest["gate"]
     (tmp_path / MANIFEST).write_text(json.dumps(manifest | {"network": None, "unfit": [NUMBA]}), "utf-8")
     (tmp_path / "network.safetensors").unlink(missing_ok=True)
     with dcformer.load(tmp_path, backend="cpu") as model:
-        assert (model.info.backend == "numba") == on_engine
+        assert (model.info.backend == "numba") == on_numba

@@ -16,7 +16,7 @@ from .....common.errors import BackendUnavailable
 from .....common.files import find_in_cache, writable_cache_folder, write_atomically
 from ....bundle.folder import Bundle
 from ....bundle.manifest import Graph
-from ..batch_sizes import BUCKETS, batch_sizes
+from ..batch_sizes import BATCH_SIZES, batch_sizes
 from ..devices import Gpu
 from .libraries import Library
 
@@ -41,7 +41,7 @@ def maker(library: Library, gpu: Gpu | None) -> str:
 
 
 def engine_name(library: Library, gpu: Gpu | None, graph: str, precision: str, source_checksum: str) -> str:
-    digest = hashlib.sha256(repr((RECIPE, BUCKETS, source_checksum)).encode()).hexdigest()[:12]
+    digest = hashlib.sha256(repr((RECIPE, BATCH_SIZES, source_checksum)).encode()).hexdigest()[:12]
     return f"{graph}.{precision}.{maker(library, gpu)}.{digest}.engine"
 
 

@@ -24,12 +24,14 @@ class TorchBackend(GpuBackend):
     def __init__(self, bundle: Bundle, precision: str | None = None, gpus: Sequence[Gpu] | None = None) -> None:
         gpus = gpus or find_gpus()
         precision = pick_precision(precision, {"float16": True})
+        if not (network := bundle.manifest.network) or network.architecture != "swin":
+            raise BackendUnavailable("it has kernels for Swin alone")
         self._networks = fold_networks(load_classifiers(bundle), gpus)
         self._plans: list[dict[int, list[Launch]]] = []  # a CUDA graph holds their tensors by address alone
         super().__init__(bundle, "torch", precision, gpus)
 
     def prepare(self, lane: Lane, graph: str, ports: Ports) -> Mapping[int, Work]:
-        plans = plan_buckets(self._networks[lane.gpu, graph], lane, ports)
+        plans = plan_batches(self._networks[lane.gpu, graph], lane, ports)
         self._plans.append(plans)
         return {size: partial(launch_on, lane, plan) for size, plan in plans.items()}
 
@@ -50,7 +52,7 @@ def fold_networks(swins: Mapping[str, Transformer], gpus: Sequence[Gpu]) -> dict
     return networks
 
 
-def plan_buckets(network: FusedSwin, lane: Lane, ports: Ports) -> dict[int, list[Launch]]:
+def plan_batches(network: FusedSwin, lane: Lane, ports: Ports) -> dict[int, list[Launch]]:
     inputs, logits = (on_gpu(lane, buffer) for buffer in (*ports.inputs.values(), *ports.outputs.values()))
     scratch = Scratch(network, len(inputs))
     plans = {

@@ -48,8 +48,7 @@ class FusedSwin:
 
 
 def _windows(block: Attention) -> Windows:
-    if block.windows is None:
-        raise BackendUnavailable("it has kernels for Swin alone")
+    assert block.windows, "expected a Swin"
     return block.windows
 
 

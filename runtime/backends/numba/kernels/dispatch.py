@@ -96,7 +96,7 @@ def _wait(finished: int, count: int) -> None:
 @kernel
 def work(
     program: np.ndarray,
-    tasks: np.ndarray,
+    chains: np.ndarray,
     constants: int,
     shared: int,
     own: int,
@@ -104,24 +104,24 @@ def work(
     progress: np.ndarray,
     leads: bool,
 ) -> None:
-    """Take tasks until none is left; the thread that `leads` also waits for the last to end.
+    """Take chains until none is left; the thread that `leads` also waits for the last to end.
 
-    A task is (first step, end of its steps, how many tasks must have ended before it starts). Nothing is dealt out
+    A chain is (first step, end of its steps, how many chains must have ended before it starts). Nothing is dealt out
     beforehand, so a helper that comes late or never delays no one. `progress` is 16 zeros for each image.
     """
     taken = np.int64(progress.ctypes.data)
     finished = taken + 64
-    task = _increment(taken)
-    while task < len(tasks):
-        _wait(finished, tasks[task, 2])
-        for step in range(tasks[task, 0], tasks[task, 1]):
+    chain = _increment(taken)
+    while chain < len(chains):
+        _wait(finished, chains[chain, 2])
+        for step in range(chains[chain, 0], chains[chain, 1]):
             _run_step(
                 np.int64(program.ctypes.data) + step * program.strides[0], own, (0, constants, shared, own, image)
             )
         _increment(finished)
-        task = _increment(taken)
+        chain = _increment(taken)
     if leads:
-        _wait(finished, len(tasks))
+        _wait(finished, len(chains))
 
 
 def warm_up() -> None:

@@ -14,7 +14,7 @@ import torch  # noqa: E402
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
 from dcformer.bench.gpu.resize import resize  # noqa: E402
-from dcformer.runtime.backends.cuda.batch_sizes import BUCKETS  # noqa: E402
+from dcformer.runtime.backends.cuda.batch_sizes import BATCH_SIZES  # noqa: E402
 from dcformer.runtime.backends.cuda.devices import Gpu  # noqa: E402
 from dcformer.runtime.backends.cuda.triton.launch import compile_all  # noqa: E402
 from dcformer.runtime.backends.cuda.triton.plan import LaunchPlan, Scratch  # noqa: E402
@@ -52,8 +52,8 @@ SMALL = [Gpu(-1, "L4", (8, 9), 58, 99 << 10), Gpu(-1, "RTX 5090", (12, 0), 170, 
 @pytest.mark.parametrize("gpu", SMALL, ids=lambda gpu: gpu.name)
 def test_swin_t_compiles_within_a_small_gpus_shared_memory(default_bundle, gpu, largest_shared_memory):
     network = Folder(torch.device("cpu")).fold(load_classifiers(Bundle.open(default_bundle))["coefficients"])
-    scratch, inputs = Scratch(network, BUCKETS[-1]), torch.empty(BUCKETS[-1], 56, 56, 48, dtype=torch.float16)
-    plans = [LaunchPlan(network, inputs[:size], torch.empty(size, 1000), scratch, gpu) for size in BUCKETS]
+    scratch, inputs = Scratch(network, BATCH_SIZES[-1]), torch.empty(BATCH_SIZES[-1], 56, 56, 48, dtype=torch.float16)
+    plans = [LaunchPlan(network, inputs[:size], torch.empty(size, 1000), scratch, gpu) for size in BATCH_SIZES]
     by_tile = {(one.kernel, one.arguments[-3:], *one.options.values()): one for plan in plans for one in plan.launches}
     assert 0 < largest_shared_memory(by_tile.values()) <= gpu.shared_memory
 

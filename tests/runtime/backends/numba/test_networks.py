@@ -22,7 +22,7 @@ from tiny_detr import tiny_detr
 from dcformer.common.errors import BackendUnavailable, BadBundle
 from dcformer.common.files import checksum
 from dcformer.export.answers import Sample
-from dcformer.export.classifier.network import write_network
+from dcformer.export.bare import write_bare_classifier
 from dcformer.export.samples import dead_leaves
 from dcformer.frontend.spec import Scale, low_square
 from dcformer.models.architecture import Front, SwinShape, VitShape
@@ -30,8 +30,9 @@ from dcformer.models.transform import BlockTransform
 from dcformer.models.weights.arrays import Weights
 from dcformer.runtime.backends.numba import isa
 from dcformer.runtime.backends.numba.backend import NumbaBackend
-from dcformer.runtime.bundle.folder import MANIFEST, Bundle
-from dcformer.runtime.bundle.manifest import Pass, Tensor
+from dcformer.runtime.bundle.folder import Bundle
+from dcformer.runtime.bundle.manifest import GATED, Pass
+from dcformer.runtime.bundle.parity import known_answers, relative_error
 from dcformer.runtime.tasks.detect import padded
 
 HERE = Path(__file__).parent
@@ -53,31 +54,19 @@ def classifier(spec, shape):
     return tiny_model(spec, shape, classes=37, front=Front() if shape.kind == "vit" else None)
 
 
-def write_bare(model, folder, tiny_bundle):
-    """A bundle with only what the engine reads."""
-    network, manifest = write_network({"coefficients": Weights.of(model)}, folder), Bundle.open(tiny_bundle).manifest
-    ports = {
-        "inputs": (Tensor(name="coefficients", dtype="float32", shape=(None, *model.spec.shape)),),
-        "outputs": (Tensor(name="logits", dtype="float32", shape=(None, model.classes)),),
-    }
-    changes = {
-        "graphs": {"coefficients": manifest.graphs["coefficients"].model_copy(update={"spec": model.spec, **ports})},
-        "passes": (Pass(graph="coefficients"),),
-        "network": network,
-        "checksums": {network.file: checksum(folder / network.file)},
-        "labels": ("a class",) * model.classes,
-    }
-    (folder / MANIFEST).write_text(manifest.model_copy(update=changes).model_dump_json(), "utf-8")
+def write_bare(model, folder):
+    passes = [(Pass(graph="coefficients"), Weights.of(model))]
+    write_bare_classifier(folder, passes, ["a class"] * model.classes, "seeded", dict.fromkeys(GATED, "passed"))
     return folder
 
 
 @pytest.fixture(scope="module")
-def cases(tmp_path_factory, tiny_bundle, tiny_detector):
+def cases(tmp_path_factory, tiny_detector):
     """A file of bundles with their inputs, and torch's outputs for each."""
     runs, expected, manifest = {}, {}, Bundle.open(tiny_detector).manifest
     for name, recipe in CLASSIFIERS.items():
         sample = Sample.of(model := classifier(*recipe))
-        folder = write_bare(model, tmp_path_factory.mktemp("bare"), tiny_bundle)
+        folder = write_bare(model, tmp_path_factory.mktemp("bare"))
         runs[name] = folder, "coefficients", {"coefficients": list(sample.coefficients[:2])}
         expected[name] = sample.logits[:2]
     for rows, columns in GRIDS:
@@ -117,7 +106,7 @@ def python(request):
 @pytest.fixture(scope="module")
 def outputs(python, cases, tmp_path_factory):
     """Gives a case's outputs, once they are found to be the same on any number of threads."""
-    python(HERE.parents[2] / "support/on_engine.py", cases[0], file := tmp_path_factory.mktemp("out") / "out.pickle")
+    python(HERE.parents[2] / "support/on_numba.py", cases[0], file := tmp_path_factory.mktemp("out") / "out.pickle")
 
     def of(case):
         name, (alone, *shared) = pickle.loads(file.read_bytes())[case]
@@ -138,6 +127,14 @@ def test_logits_are_torchs(outputs, cases, name):
     assert np.linalg.norm(outputs(name)["logits"] - expected) < 0.03 * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_a_bare_bundles_known_answers_are_torchs(tmp_path, name):
+    model = classifier(*CLASSIFIERS[name])
+    (known,) = known_answers(Bundle.open(write_bare(model, tmp_path))).values()
+    expected = model(torch.from_numpy(known.inputs["coefficients"])).numpy()
+    assert relative_error(known.outputs["logits"], expected) < 1e-3
+
+
 @pytest.mark.parametrize("grid", GRIDS)
 def test_detections_are_torchs(outputs, cases, grid):
     (scores, boxes), found = cases[1][grid], outputs(grid)
@@ -150,8 +147,8 @@ def test_a_flat_image_gives_finite_logits(tiny_bundle):
     assert np.isfinite(logits).all()
 
 
-def test_other_widths_are_left_to_other_backends(tmp_path, tiny_bundle):
-    folder = write_bare(classifier(SPEC, SwinShape(48, (2, 1), (1, 2), 4)), tmp_path, tiny_bundle)
+def test_other_widths_are_left_to_other_backends(tmp_path):
+    folder = write_bare(classifier(SPEC, SwinShape(48, (2, 1), (1, 2), 4)), tmp_path)
     with pytest.raises(BackendUnavailable, match="multiple of 32, got 48"):
         NumbaBackend(Bundle.open(folder))
 
@@ -171,8 +168,8 @@ def test_other_widths_are_left_to_other_backends(tmp_path, tiny_bundle):
         ("vit with heads of 48", "backbone.blocks.1.attn.qkv.weight"),
     ],
 )
-def test_tensors_that_do_not_fit_never_reach_a_kernel(tmp_path, tiny_bundle, case, name, spoil):
-    bundle = Bundle.open(write_bare(classifier(*CLASSIFIERS[case]), tmp_path, tiny_bundle))
+def test_tensors_that_do_not_fit_never_reach_a_kernel(tmp_path, case, name, spoil):
+    bundle = Bundle.open(write_bare(classifier(*CLASSIFIERS[case]), tmp_path))
     tensors = safetensors.numpy.load_file(file := tmp_path / "network.safetensors")
     safetensors.numpy.save_file(tensors | {name: spoil(tensors[name])}, file)
     manifest = bundle.manifest.model_copy(update={"checksums": {file.name: checksum(file)}})
