@@ -19,7 +19,7 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}+"
 _NOT_TEXT = re.compile(  # to a spreadsheet, even in quotes
     rf"""
     [\t\r\n'].* | \s*[-=+@\uff0d\uff1d\uff0b\uff20].*  # a formula, or our own mark
-    | \s*(?:true|false)\s*
+    | \s*(?:true|false|\#n/a|\#[\w/]+[!?])\s*
     | (?!(?:0|[1-9][0-9]{{0,10}})\Z)  # such a whole number is shown as it was written
       (?=.*\d)(?:[-+\d\s.,:/%()$€£¥]|(?<=\d)[et](?=[-+\d])|[ap]m?\Z|{_MONTH})++  # a number, date or time
     """,

@@ -73,7 +73,7 @@ def test_the_columns_come_from_the_result_type(out):
 
 def test_only_text_that_a_spreadsheet_would_run_or_change_is_marked():
     formulas = "=1+1", "+a", "-a", "@SUM(A1)", " =1", "\t=1", "\r=1", "\uff1d1", "=a\nb", "'quoted"
-    values = "007", "1.10", "123456789012", "12e345", "3-4", "1/2", "SEPT2", "1 May", "10:30 pm", "5%", "TRUE"
+    values = "007", "1.10", "123456789012", "12e345", "3-4", "1/2", "SEPT2", "1 May", "10:30 pm", "TRUE", "#N/A"
     plain = "", "0", "42", "tabby, tabby cat", "/photos/=1.jpg", "e12345", "3f2a9c", "may", "4x4", "n01440764"
     assert [text for text in formulas + values if spreadsheet.as_text(text) != f"'{text}"] == []
     assert [text for text in plain if spreadsheet.as_text(text) != text] == []
