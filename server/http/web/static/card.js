@@ -1,8 +1,19 @@
 // One image and its answer. File names and labels only ever become text nodes.
 
 import { drawMasks } from "./masks.js";
-import { curlLine, inTurn, request } from "./service.js";
+import { explain } from "./messages.js";
+import { curlLine, request } from "./service.js";
 
+// What a card lists for each task's reply. An entry has a label and a score, and may have a box and a mask.
+// A task also needs its radio button and its options in index.html.
+const TASKS = {
+  classify: ({ predictions }) => ({ heading: "Labels", entries: predictions }),
+  detect: ({ detections }) => ({
+    heading: `${detections.length || "No"} ${detections.length === 1 ? "object" : "objects"}`,
+    entries: detections,
+  }),
+};
+const FAULT_OF_FILE = /_(image|file|too_large)$/; // codes for which another try cannot help
 const PLANES = ["Y", "Cb", "Cr"];
 const colour = (number, step = 137.5) => `oklch(75% 0.17 ${(240 + number * step) % 360})`; // all light enough for black text
 const percent = (share) => `${share * 100}%`;
@@ -16,109 +27,140 @@ function element(tag, className, style, ...children) {
   return made;
 }
 
-export class Card {
-  #running = new AbortController();
-  #view;
+// Where a box in the image's pixels lies on its picture.
+function placeOf(box, { width, height }) {
+  const [left, top, right, bottom] = box.map((edge, side) => edge / (side % 2 ? height : width));
+  return { left: percent(left), top: percent(top), width: percent(right - left), height: percent(bottom - top) };
+}
 
-  constructor(file, onRemove) {
+export class Card {
+  isWaiting = true; // to be sent
+  attempts = 0; // that the service did not answer
+  #running = new AbortController();
+  #isUpright = false;
+  #view;
+  #viewFor;
+
+  constructor(file, { onRemove, onRetry }) {
     this.file = file;
-    this.url = URL.createObjectURL(file);
-    this.root = document.querySelector("#card").content.firstElementChild.cloneNode(true);
-    this.part("h2").textContent = file.name;
+    this.root = document.importNode(document.querySelector("#card").content.firstElementChild, true);
+    const url = URL.createObjectURL(file);
+    const image = this.part(".frame img");
+    image.onload = () => this.part(".frame").style.setProperty("--ratio", image.naturalWidth / image.naturalHeight);
+    image.onerror = () => (this.part(".photo").hidden = true);
+    image.src = url;
+    image.alt = this.part("h2").textContent = file.name;
     this.part(".remove").ariaLabel = `Remove ${file.name}`;
     this.part(".remove").onclick = () => {
       this.#running.abort();
-      URL.revokeObjectURL(this.url);
+      URL.revokeObjectURL(url);
       this.root.remove();
       onRemove(this);
+    };
+    this.part(".retry").onclick = () => {
+      this.root.focus({ preventScroll: true });
+      this.restart();
+      onRetry();
     };
     this.part(".curl button").onclick = () => this.#copy();
     const enlarge = this.part(".seen button");
     enlarge.onclick = () => (enlarge.ariaPressed = String(enlarge.ariaPressed !== "true"));
     new ResizeObserver(() => this.#thinTags()).observe(this.part(".frame"));
+    this.wait();
+  }
+
+  get isBusy() {
+    return this.root.ariaBusy === "true";
   }
 
   part(selector) {
     return this.root.querySelector(selector);
   }
 
-  async run({ task, query, key }) {
+  restart() {
     this.#running.abort();
-    const { signal } = (this.#running = new AbortController());
-    const path = `${task}?${new URLSearchParams(query)}`;
-    const post = (to) => request(to, { body: this.file, key, signal, onWait: (text) => this.#say(text) });
-    this.root.ariaBusy = "true";
-    this.#say(this.part(".answer").hidden ? "Waiting for the answer…" : "");
-    try {
-      const { reply, stages } = await inTurn(async () => {
-        const answer = await post(path);
-        const { model } = answer.reply;
-        if (this.#view?.model !== model) this.#view = (await post(`view?${new URLSearchParams({ model })}`)).reply;
-        return answer;
-      });
-      const seen = `data:image/png;base64,${this.#view.png}`;
-      await this.#showPhoto(reply, seen);
-      signal.throwIfAborted();
-      this.part(".facts").textContent = `${reply.width}×${reply.height}`;
-      this.#showLabels(reply);
-      this.#showView(seen);
-      this.#showTime(stages);
-      this.part(".curl pre").textContent = curlLine(path, this.file.name, Boolean(key));
-      this.part(".answer").hidden = false;
-      this.#thinTags();
-      this.#say("");
-    } catch (error) {
-      if (signal.aborted) return;
-      this.part(".answer").hidden = true;
-      this.#say(error.message, true);
-    }
-    this.root.ariaBusy = "false";
+    this.attempts = 0;
+    this.wait();
   }
 
-  #say(text, bad = false) {
+  wait() {
+    this.isWaiting = true;
+    this.#say("Waiting for the answer…", { busy: true });
+  }
+
+  fail(failure) {
+    this.root.classList.remove("answered");
+    this.#say(explain(failure), { bad: true, retry: !FAULT_OF_FILE.test(failure.code) });
+  }
+
+  // Rejects with a Failure, or with an AbortError if the card is restarted or removed first.
+  async ask({ task, query, key }) {
+    this.isWaiting = false;
+    const { signal } = (this.#running = new AbortController());
+    const pathOf = (route, fields) => `${route}?${new URLSearchParams(fields)}`;
+    const post = (...to) => request(pathOf(...to), { file: this.file, key, signal }).finally(() => signal.throwIfAborted());
+    const { reply, stages } = await post(task, query);
+    const { model, revision } = reply;
+    const viewed = { model, ...(query.fit && { fit: query.fit }) };
+    const viewFor = JSON.stringify([viewed, revision]);
+    if (this.#viewFor !== viewFor) [this.#view, this.#viewFor] = [(await post("view", viewed)).reply, viewFor];
+    if (!this.#isUpright) await this.#showPreview((await post("preview", { model })).reply);
+    signal.throwIfAborted();
+    this.part(".facts").textContent = `${reply.width}×${reply.height}`;
+    this.#showEntries(TASKS[task](reply), reply);
+    this.#showRegion(reply);
+    this.#showView();
+    this.#showTime(stages);
+    this.part(".curl pre").textContent = curlLine(pathOf(task, query), this.file.name, Boolean(key));
+    this.root.classList.add("answered");
+    this.#thinTags();
+    this.#say("");
+  }
+
+  #say(text, { busy = false, bad = false, retry = false } = {}) {
+    this.root.ariaBusy = String(busy);
     this.part(".state").textContent = text;
     this.part(".state").classList.toggle("bad", bad);
+    this.part(".retry").hidden = !retry;
   }
 
-  // Browsers agree on a JPEG's orientation. Some ignore that of other formats, and most cannot show HEIC or TIFF.
-  // There, boxes go on the detector's own view, which is the whole image, upright.
-  async #showPhoto({ width, height, detections }, seen) {
+  // In place of the browser's reading of the file, which may lie on its side or be missing.
+  async #showPreview({ jpeg }) {
     const image = this.part(".frame img");
-    const [first, second] = new Uint8Array(await this.file.slice(0, 2).arrayBuffer());
-    const own = !detections || (first === 0xff && second === 0xd8);
-    image.src = own ? this.url : seen;
-    await image.decode().catch(() => {
-      image.src = seen;
-      return image.decode();
-    });
-    image.alt = this.file.name;
-    const ratio = detections ? width / height : image.naturalWidth / image.naturalHeight;
-    this.part(".frame").style.setProperty("--ratio", ratio);
+    Object.assign(image, { loading: "eager", src: `data:image/jpeg;base64,${jpeg}` });
+    await image.decode();
+    this.part(".photo").hidden = false;
+    this.#isUpright = true;
   }
 
-  #showLabels(reply) {
-    const { width, height, predictions, detections = [] } = reply;
-    const colourOf = (found) => colour(found.mask ? detections.indexOf(found) : found.index);
-    const rows = (predictions ?? detections).map((found) => {
-      const tint = predictions ? {} : { "--colour": colourOf(found) };
-      const score = element("span", "score", {}, `${(found.score * 100).toFixed(1)}%`);
-      const bar = element("div", "bar", { "--score": percent(found.score), ...tint });
-      return element("li", "", {}, element("bdi", "label", {}, found.label), score, bar);
+  #showEntries({ heading, entries }, reply) {
+    const colourOf = (entry) => colour(entry.mask ? entries.indexOf(entry) : entry.index);
+    const boxes = [];
+    const rows = entries.map((entry) => {
+      const tint = entry.box ? { "--colour": colourOf(entry) } : {};
+      const score = element("span", "score", {}, `${(entry.score * 100).toFixed(1)}%`);
+      const bar = element("div", "bar", { "--score": percent(entry.score), ...tint });
+      const row = element("li", "", {}, element("bdi", "label", {}, entry.label), score, bar);
+      if (!entry.box) return row;
+      const tag = element("span", "", entry.box[0] > 0.8 * reply.width ? { right: 0 } : {}, entry.label);
+      const box = element("div", "box", { ...placeOf(entry.box, reply), ...tint }, tag);
+      boxes.unshift(box); // the best on top
+      row.tabIndex = 0;
+      row.onmouseenter = row.onfocus = () => boxes.forEach((each) => each.classList.toggle("pointed", each === box));
+      row.onmouseleave = row.onblur = () => box.classList.remove("pointed");
+      return row;
     });
-    const boxes = detections.map((found, number) => {
-      const [left, top, right, bottom] = found.box.map((edge, side) => edge / (side % 2 ? height : width));
-      const place = { left: percent(left), top: percent(top), width: percent(right - left), height: percent(bottom - top) };
-      const tag = element("span", "", left > 0.8 ? { right: 0 } : {}, found.label);
-      const box = element("div", "box", { ...place, "--colour": colourOf(found) }, tag);
-      rows[number].onmouseenter = () => box.classList.add("pointed"); // which a tap is too
-      rows[number].onmouseleave = () => box.classList.remove("pointed");
-      return box;
-    });
-    const count = `${detections.length || "No"} ${detections.length === 1 ? "object" : "objects"}`;
-    this.part(".labels h3").textContent = `${predictions ? "Labels" : count} from ${reply.model}`;
+    this.part(".labels h3").textContent = `${heading} from ${reply.model}`;
     this.part(".labels ol").replaceChildren(...rows);
-    this.part(".boxes").replaceChildren(...boxes.reverse()); // the best on top
-    drawMasks(this.part(".masks"), { width, height, detections }, colourOf);
+    this.part(".boxes").replaceChildren(...boxes);
+    drawMasks(this.part(".masks"), reply, entries, colourOf);
+  }
+
+  #showRegion(reply) {
+    const { width, height, region = [0, 0, width, height] } = reply;
+    const isPart = region[2] - region[0] < width - 1 || region[3] - region[1] < height - 1;
+    this.part(".photo figcaption").hidden = !isPart;
+    if (isPart) this.part(".boxes").append(element("div", "region", placeOf(region, reply)));
   }
 
   // In a crowd, a box's name gives way to those of better boxes.
@@ -131,13 +173,13 @@ export class Card {
     }
   }
 
-  #showView(seen) {
-    const { rows, columns, drafts, kept } = this.#view;
+  #showView() {
+    const { png, rows, columns, drafts, kept } = this.#view;
     const shares = kept.map(({ block, frequencies }) => `${frequencies.length} of ${3 * block * block}`);
-    this.part(".seen img").src = seen;
+    this.part(".seen img").src = `data:image/png;base64,${png}`;
     this.part(".seen p").textContent = [
       `${columns}×${rows} blocks, each with ${shares.join(" and ")} frequencies kept.`,
-      ...drafts.map(([down, across]) => `A first pass on ${across}×${down} answers when it is sure.`),
+      ...drafts.map(([down, across]) => `A draft on ${across}×${down} answers when it is sure.`),
     ].join(" ");
     this.part(".spectra").replaceChildren(
       ...kept.flatMap(({ block, frequencies }) =>

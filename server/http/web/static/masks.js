@@ -20,8 +20,8 @@ function runLengths(counts) {
   return runs;
 }
 
-export function drawMasks(canvas, { width, height, detections }, colourOf) {
-  const masked = detections.filter(({ mask }) => mask);
+export function drawMasks(canvas, { width, height }, entries, colourOf) {
+  const masked = entries.filter(({ mask }) => mask);
   const zoom = masked.length ? Math.min(1, LONGEST / Math.max(width, height)) : 0;
   canvas.width = Math.ceil(width * zoom);
   canvas.height = Math.ceil(height * zoom);

@@ -1,83 +1,107 @@
-// The options, and the ways in for an image.
+// The ways in for an image, and the watch on the service.
 
 import { Card } from "./card.js";
-import { request } from "./service.js";
+import { filesOf } from "./dropped.js";
+import { explain } from "./messages.js";
+import { chosenOptions, form, offer, showOptions } from "./options.js";
+import { Queue } from "./queue.js";
+import { Failure, request } from "./service.js";
 
-const form = document.querySelector("#options");
-const { task, model, top_k, threshold, masks, key } = form.elements;
+const CHECK_EVERY = 2000, CHECK_LOCKED_EVERY = 10_000, PATIENCE = 3000; // ms
+const CALM = new Set(["starting", "preparing", "overloaded", "no_key"]);
+
 const notice = document.querySelector("#notice");
 const picker = document.querySelector("#files");
-const cards = new Set();
-let models = [];
-let listing = new AbortController();
+const queue = new Queue({ onChange: showNotice, onServiceChanged: check });
+let options = chosenOptions(); // the last that were valid
+let key = "";
+let service = "unknown"; // or "ready", or the Failure of the last check
+let remark = ""; // on the last drop
+let checking = new AbortController(), nextCheck;
 
-function options() {
-  const own = task.value === "classify" ? { top_k: top_k.valueAsNumber } : { threshold: threshold.valueAsNumber };
-  if (!masks.parentElement.hidden && masks.checked) own.masks = true;
-  return { task: task.value, query: { ...(model.value && { model: model.value }), ...own }, key: key.value.trim() };
-}
-
-function showOptions() {
-  const offered = (name) => models.filter((one) => one.task === name);
-  for (const choice of task) choice.disabled = models.length > 0 && !offered(choice.value).length;
-  if (models.length && !offered(task.value).length) task.value = models[0].task;
-  const chosen = model.value;
-  model.replaceChildren(...offered(task.value).map(({ name }) => new Option(name, name, false, name === chosen)));
-  for (const field of form.querySelectorAll("[data-task]")) {
-    field.hidden = field.querySelector("input").disabled = field.dataset.task !== task.value;
-  }
-  masks.parentElement.hidden = !models.find(({ name }) => name === model.value)?.masks;
-}
-
-function say(text, bad = false) {
-  notice.textContent = text;
-  notice.classList.toggle("bad", bad);
-}
-
-async function listModels() {
-  listing.abort();
-  const { signal } = (listing = new AbortController());
+// The list of models also tells whether the service is there, and whether it takes the key.
+async function check() {
+  clearTimeout(nextCheck);
+  checking.abort();
+  const { signal } = (checking = new AbortController());
+  let locked = false;
   try {
-    const { reply } = await request("models", { key: key.value.trim(), signal, onWait: say });
-    models = [...reply.models, ...reply.standby.map((name) => ({ name, task: "detect" }))];
-    say("");
+    const { reply } = await request("models", { key, signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE)]) });
+    if (offer(reply)) readOptions();
+    service = "ready";
   } catch (error) {
     if (signal.aborted) return;
-    const locked = error.code === "unauthorized";
-    if (locked && !key.value) say("This service needs an API key. It is kept only while this page is open.");
-    else say(locked ? "The service does not know this API key." : error.message, true);
-    if (locked) key.focus();
+    locked = error.code === "unauthorized";
+    const failure = locked && !key ? new Failure("no_key") : error;
+    if (locked && failure.code !== service.code) form.elements.key.focus();
+    service = failure;
   }
-  showOptions();
+  send();
+  if (document.hidden && !queue.cards.some((card) => card.isBusy)) return;
+  nextCheck = setTimeout(check, locked ? CHECK_LOCKED_EVERY : CHECK_EVERY);
 }
 
-function run(some) {
-  if (form.reportValidity()) for (const card of some) card.run(options());
+function send() {
+  queue.send(service === "ready" ? { ...options, key } : null);
+}
+
+function showNotice() {
+  const failure = service instanceof Error ? service : queue.delay;
+  const text = [failure && explain(failure), remark].filter(Boolean).join(" ");
+  if (notice.textContent !== text) notice.textContent = text; // or a screen reader would repeat it
+  notice.classList.toggle("bad", !CALM.has(failure?.code));
+}
+
+function readOptions() {
+  if (!form.reportValidity()) return;
+  const chosen = chosenOptions();
+  if (JSON.stringify(chosen) !== JSON.stringify(options)) queue.restart();
+  options = chosen;
 }
 
 function add(files) {
-  const added = [...files].map((file) => new Card(file, removed));
+  remark = "";
+  readOptions();
+  const added = [...files].map((file) => new Card(file, { onRemove: remove, onRetry: send }));
   document.querySelector("#cards").prepend(...added.map(({ root }) => root));
-  for (const card of added) cards.add(card);
-  run(added);
+  queue.cards.unshift(...added);
+  send();
 }
 
-function removed(card) {
-  cards.delete(card);
-  picker.focus({ preventScroll: true });
+async function addDropped(transfer) {
+  const hadFiles = transfer.files.length > 0;
+  const files = await filesOf(transfer).catch(() => null);
+  if (files?.length) return add(files);
+  if (hadFiles) remark = files ? "There are no images in that folder." : "Not all of that folder can be read. Pick its images instead.";
+  else remark = "That was a link or text. Save the image, or copy it and paste it here.";
+  showNotice();
+}
+
+function remove(card) {
+  const place = queue.cards.indexOf(card);
+  queue.cards.splice(place, 1);
+  const neighbour = queue.cards[place] ?? queue.cards[place - 1];
+  (neighbour?.part(".remove") ?? picker).focus();
+  send();
 }
 
 form.onsubmit = (event) => event.preventDefault();
-form.onchange = async ({ target }) => {
-  if (target === key) await listModels();
-  else showOptions();
-  run([...cards].reverse());
+form.onchange = ({ target }) => {
+  remark = "";
+  if (target === form.elements.key) {
+    key = target.value.trim();
+    return check();
+  }
+  showOptions();
+  readOptions();
+  send();
 };
 picker.onchange = () => {
   add(picker.files);
   picker.value = ""; // or picking the same file again would be no change
 };
-document.addEventListener("paste", ({ clipboardData }) => clipboardData.files.length && add(clipboardData.files));
+document.addEventListener("visibilitychange", () => document.hidden || check());
+document.addEventListener("paste", ({ clipboardData }) => clipboardData.files.length && addDropped(clipboardData));
 document.addEventListener("dragleave", () => document.body.classList.remove("dragging"));
 document.addEventListener("dragover", (event) => {
   event.preventDefault();
@@ -86,8 +110,8 @@ document.addEventListener("dragover", (event) => {
 document.addEventListener("drop", (event) => {
   event.preventDefault();
   document.body.classList.remove("dragging");
-  if (event.dataTransfer.files.length) add(event.dataTransfer.files);
-  else say("That was a link or text. Save the image, or copy it and paste it here.", true);
+  addDropped(event.dataTransfer);
 });
 
-listModels();
+showOptions();
+check();

@@ -1,44 +1,41 @@
 // Requests to the service. URLs are relative, so that the page works under a proxy's prefix.
 
-const AT_ONCE = 3;
-const PASSING = new Set(["starting", "preparing", "overloaded"]);
-const waiting = [];
-let running = 0;
+// What a proxy means by a status. Its own replies are not JSON.
+const PROXY_CODES = { 413: "upload_too_large", 502: "unreachable", 503: "unreachable", 504: "unreachable" };
 
-export class Refused extends Error {
-  constructor({ error, code }) {
-    super(error);
+// `code` is the service's, or one of the page's own: unreachable, silent, unreadable_file.
+export class Failure extends Error {
+  constructor(code, message = "", retryAfter = 0) {
+    super(message);
     this.code = code;
+    this.retryAfter = retryAfter; // seconds
   }
 }
 
-// Resolves to the reply and its stages in ms. A 503 that will pass is told to `onWait`, and asked again.
-export async function request(path, { body, key, signal, onWait }) {
+// Resolves to the reply and its stages in ms.
+export async function request(path, { file, key, signal }) {
   // A header holds bytes, and the service compares a key's UTF-8.
   const headers = key ? { authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}` } : {};
-  for (;;) {
-    const response = await fetch(path, { method: body ? "POST" : "GET", body, headers, signal }).catch(() => {
-      throw new Error("the service cannot be reached, or the file has changed since it was picked");
-    });
-    const reply = await response.json().catch(() => ({ error: `the reply, of status ${response.status}, is not JSON` }));
-    signal.throwIfAborted();
-    if (!reply.error) return { reply, stages: stages(response.headers.get("server-timing") ?? "") };
-    if (!PASSING.has(reply.code)) throw new Refused(reply);
-    onWait(reply.error);
-    await new Promise((resume) => setTimeout(resume, 1000 * (Number(response.headers.get("retry-after")) || 1)));
-  }
-}
-
-// A folder of photos dropped at once should not fill the service's queue.
-export async function inTurn(job) {
-  if (running < AT_ONCE) running++;
-  else await new Promise((start) => waiting.push(start));
+  let response, text;
   try {
-    return await job();
-  } finally {
-    if (waiting.length) waiting.shift()();
-    else running--;
+    response = await fetch(path, { method: file ? "POST" : "GET", body: file, headers, signal });
+    text = await response.text();
+  } catch (error) {
+    if (error.name === "TimeoutError") throw new Failure("silent");
+    // fetch fails in one way, whether the service has gone or the file has.
+    throw await Promise.resolve(file?.slice(0, 1).arrayBuffer()).then(
+      () => new Failure("unreachable"),
+      () => new Failure("unreadable_file"),
+    );
   }
+  const retryAfter = Number(response.headers.get("retry-after")) || 0;
+  if (!response.headers.get("content-type")?.includes("json")) {
+    const code = retryAfter ? "overloaded" : PROXY_CODES[response.status];
+    throw new Failure(code, `the service gave no usable answer (status ${response.status})`, retryAfter);
+  }
+  const reply = JSON.parse(text);
+  if (!response.ok) throw new Failure(reply.code, reply.error, retryAfter);
+  return { reply, stages: stages(response.headers.get("server-timing") ?? "") };
 }
 
 // The key itself stays out of the line, which may be pasted anywhere.
