@@ -44,7 +44,7 @@ def _static(model: Any, inputs: Sequence[Any], attention: list[str], floats: lis
     """A transformer keeps its accuracy only with SmoothQuant, and with its attention and `floats` left in float."""
     import nncf
 
-    nncf.set_log_level(logging.ERROR)
+    logging.getLogger("nncf").setLevel(logging.ERROR)  # its own `set_log_level` would also change others' handlers
     advanced = nncf.AdvancedQuantizationParameters(
         overflow_fix=nncf.OverflowFix.ENABLE if reduce_range else nncf.OverflowFix.DISABLE,
         smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=0.5),

@@ -65,8 +65,12 @@ def reduced(data, cascade=False, **changes):
     return RunSettings(preset=preset, data=data, **usual | {"precision": "float32", "eval_every": 100} | changes)
 
 
+def small_heads():
+    heads = {"width": 32, "hidden": 128, "convolutions": 1, "proposals": 100}
+    return patch.dict(RECIPES, overfit=replace(RECIPES["overfit"], regions=32, heads=heads))
+
+
 def learn_shapes(data, run):
     """120 steps. After 70, the wedge's mask overlapped it by anything from 0.5 to 0.9, as rounding fell."""
-    heads = {"width": 32, "hidden": 128, "convolutions": 1, "proposals": 100}
-    with patch.dict(RECIPES, overfit=replace(RECIPES["overfit"], regions=32, heads=heads)):
+    with small_heads():
         train(reduced(data, cascade=True, epochs=60, lr=2e-3), run)
