@@ -21,7 +21,11 @@ from ..samples import WEB_SIZE, spread
 
 TIMED_FILES, TIMED_BYTES = 250, 128 << 20  # so that a run's length does not grow with the folder
 TIMED_SCENES = 24  # for detectors, which take some 30 times as long
-MADE_UP = {"web": (WEB_SIZE, 24), "1080p": ((1920, 1080), 8), "12mp": ((4032, 3024), 4)}
+MADE_UP: dict[str, tuple[tuple[int, int], int]] = {
+    "web": (WEB_SIZE, 24),
+    "1080p": ((1920, 1080), 8),
+    "12mp": ((4032, 3024), 4),
+}
 
 
 @dataclass(frozen=True)
