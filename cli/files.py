@@ -14,7 +14,7 @@ from ..common.errors import ImageError, UnreadableFile
 from ..common.text import printable
 from ..frontend.formats.signatures import NAMES
 from ..frontend.sources import Skipped, StablePath, images_under
-from ..jobs.rows import row
+from ..jobs.job import row
 from ..runtime.results import Answer
 from .terminal import complain
 

@@ -19,6 +19,7 @@ from ..frontend.decoding import decode, served
 from ..models.weights.original import Original
 from ..runtime.backend import Backend
 from ..runtime.backends.table import try_backends
+from ..runtime.bundle.early_exit import early_exit
 from ..runtime.bundle.folder import Bundle
 from ..runtime.bundle.manifest import BFLOAT16, Activation
 from ..runtime.bundle.parity import MAX_LOGIT_ERROR, logit_error
@@ -29,6 +30,7 @@ from .parity import cpu_session
 log = logging.getLogger(__name__)
 AGREEMENT = 0.97
 MAX_LOSS = 0.01  # of top-1
+SCORE_GAP, MAX_TOO_SURE = 0.2, 0.015  # a best score may be this much too high on this share of the images
 ENOUGH = 100  # real images; with fewer, one near tie is over a point, so the logits are compared instead
 MADE_UP = 16  # pictures to draw where there are no more real ones than that
 ENOUGH_LABELLED = 300
@@ -45,6 +47,7 @@ class Verdict:
     error: float
     loss: float | None  # None: too few images have labels
     answer: str = "top class"  # what agrees
+    too_sure: float = 0
 
     @classmethod
     def of(
@@ -57,23 +60,30 @@ class Verdict:
             return cls(len(found), float(same), error, None, "labels over 0.5")
         ours, theirs, known = found.argmax(1), reference.argmax(1), int((truths >= 0).sum())
         loss = int((theirs == truths).sum() - (ours == truths).sum()) / known if known >= ENOUGH_LABELLED else None
-        return cls(len(found), float((ours == theirs).mean()), error, loss)
+        too_sure = float((score_gaps(found, reference) > SCORE_GAP).mean())
+        return cls(len(found), float((ours == theirs).mean()), error, loss, too_sure=too_sure)
 
     @property
     def passes(self) -> bool:
         if self.images < ENOUGH or not np.isfinite(self.error):
             return self.error <= MAX_LOGIT_ERROR
-        return self.agreement >= AGREEMENT and (self.loss or 0) < MAX_LOSS
+        return self.agreement >= AGREEMENT and (self.loss or 0) < MAX_LOSS and self.too_sure <= MAX_TOO_SURE
 
     def __str__(self) -> str:
         if self.images <= MADE_UP:  # they show no class, so the top one is a near tie
             return f"logits within {self.error:.1%}"
         loss = "" if self.loss is None else f", top-1 {-100 * self.loss + 0:+.1f} points"
-        return f"same {self.answer} on {self.agreement:.1%}{loss}, logits within {self.error:.1%}"
+        too_sure = f", too sure on {self.too_sure:.1%}" * bool(self.too_sure)
+        return f"same {self.answer} on {self.agreement:.1%}{loss}{too_sure}, logits within {self.error:.1%}"
 
 
-def sent_on(draft: np.ndarray, confidence: float) -> np.ndarray:
-    return softmax(draft).max(1) < confidence
+def score_gaps(found: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """How much higher each best score is than the one that the reference gives that class."""
+    return np.take_along_axis(softmax(found) - softmax(reference), found.argmax(1, keepdims=True), 1)[:, 0]
+
+
+def needs_full_model(draft: Step, logits: np.ndarray) -> np.ndarray:
+    return ~early_exit(logits, draft.confidence, draft.exit_rule)[0]
 
 
 def answers(logits: Logits, steps: Sequence[Step]) -> np.ndarray:
@@ -81,7 +91,8 @@ def answers(logits: Logits, steps: Sequence[Step]) -> np.ndarray:
     *drafts, full = steps
     found = logits[full.graph]
     for step in drafts:
-        found = np.where(sent_on(logits[step.graph], step.confidence)[:, None], found, logits[step.graph])
+        stands, corrected = early_exit(logits[step.graph], step.confidence, step.exit_rule)
+        found = np.where(stands[:, None], corrected, found)
     return found
 
 

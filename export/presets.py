@@ -12,6 +12,7 @@ from ..models.detr.preset import DetrPreset
 from ..models.presets import TUNING, AnyPreset, Preset, weights_of
 from ..models.weights.arrays import NamedArrays, Weights, changed, converted, in_windows_of
 from ..models.weights.published import imagenet_1k_labels, published_arrays, with_timm_names
+from ..runtime.bundle.early_exit import MIN_CORRECTED_SCORE
 from ..runtime.bundle.manifest import GATED, Pass
 from .bare import write_bare_classifier, write_bare_detr
 from .classifier.tuning import Tuning
@@ -25,7 +26,7 @@ def preset_passes(preset: Preset, tuning: Tuning, rgb: NamedArrays | None = None
     if preset.draft:
         draft = in_windows_of(full, preset.draft.window)
         refitted = Weights(draft.architecture, draft.arrays | changed(draft.arrays, tuning.refit))
-        passes.insert(0, (Pass(graph="draft", confidence=preset.draft.confidence), refitted))
+        passes.insert(0, (Pass(graph="draft", confidence=MIN_CORRECTED_SCORE, exit_rule=tuning.exit_rule), refitted))
     return passes
 
 

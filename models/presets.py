@@ -30,7 +30,6 @@ class Draft:
     """The cheap first model: the same crop and weights under fewer blocks, in smaller windows."""
 
     window: int
-    confidence: float  # its answer stands when its best score reaches this
 
 
 @dataclass(frozen=True)
@@ -103,7 +102,7 @@ _CLASSIFIERS = (
         _SWIN_T,
         name="dcformer-swin-t-fast",
         summary="40×40 blocks first, and all 56×56 only for images that leave it in doubt",
-        draft=Draft(window=5, confidence=0.56),
+        draft=Draft(window=5),
     ),
     _SWIN_T,
     Preset("dcformer-swin-s", "Swin-S on 56×56 blocks", _converted("swin-s"), SWIN_S_WEIGHTS, Cost(49.6, 8.75)),

@@ -21,6 +21,7 @@ from ..frontend.spec import InputSpec
 from .backend import Arrays, Device
 from .bundle.folder import Bundle
 from .bundle.manifest import Manifest
+from .bundle.parity import KNOWN_ANSWERS
 from .results import Answer, Classification, Detections, ModelInfo, RegionAnswer
 from .scheduling.workers import Workers
 from .tasks.classify import CLASSIFY
@@ -60,7 +61,7 @@ class Model:
         self.spec = manifest.spec
         self.info = ModelInfo(
             name=self.name,
-            revision=hashlib.sha256(manifest.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:12],
+            revision=_revision(manifest),
             task=manifest.task,
             classes=len(self.labels),
             masks=any(tensor.name == "masks" for tensor in last.outputs),
@@ -238,6 +239,12 @@ class _ReadImage:
         return kind(
             model=info.name, revision=info.revision, width=width, height=height, timings=self.watch.timings, **fields
         )
+
+
+def _revision(manifest: Manifest) -> str:
+    """The known answers and their errors are left out, since replicas on other processors round them otherwise."""
+    fields = manifest.model_dump_json(exclude={"parity": True, "checksums": {KNOWN_ANSWERS}}, exclude_defaults=True)
+    return hashlib.sha256(fields.encode()).hexdigest()[:12]
 
 
 def _failed(error: ImageError) -> Future[Any]:

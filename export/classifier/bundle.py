@@ -22,8 +22,8 @@ from ..gate import (
     Verdict,
     answers,
     lower_precisions,
+    needs_full_model,
     run_all,
-    sent_on,
     torch_runner,
 )
 from ..samples import dead_leaves
@@ -151,7 +151,7 @@ def judge(
         # Where our kernels serve the model, no machine needs the INT8 files by default, so the draft counts more.
         needed = [way for way in passed if way != INT8 or not {NUMBA, NUMBA_AVX2} & set(passed)]
         worst = min((verdict(way, steps) for way in (FLOAT32, *needed)), key=lambda v: (v.passes, v.agreement))
-        share = sent_on(logits[FLOAT32][draft.graph], draft.confidence).mean()
+        share = needs_full_model(draft, logits[FLOAT32][draft.graph]).mean()
         outcome = "kept" if worst.passes else "dropped"
         log.info("the draft: %s; %.0f%% of images need the full model; at worst, %s", outcome, 100 * share, worst)
         steps = steps if worst.passes else [full]

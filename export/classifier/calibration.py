@@ -1,4 +1,4 @@
-"""The fast preset's method for any classifier: INT8 ranges, and a refitted draft with its threshold."""
+"""The fast preset's method for any classifier: INT8 ranges, and a refitted draft with its exit rule."""
 
 import logging
 import random
@@ -16,19 +16,19 @@ from ...frontend.decoding import decode, served
 from ...models.classifier import Classifier
 from ...models.transform import pixel_size
 from ...models.weights.convert import coarser
+from ...runtime.bundle.early_exit import MIN_CORRECTED_SCORE
 from ...runtime.bundle.manifest import Activation
-from ...runtime.tasks.classify import softmax
-from ..gate import ENOUGH, FLOAT32, run_all, sent_on, torch_runner
+from ..gate import ENOUGH, needs_full_model
 from ..int8 import measure_ranges
+from .exit_rule import fit_exit_rule, sample
 from .passes import Step
 from .refit import STEPS, refit, refitted
 
 log = logging.getLogger(__name__)
 MIN_FITTED, MAX_FITTED, MAX_HELD = 50, 450, 500  # images
 RANGE_IMAGES = 128
-DRAFT_ERRORS = 0.01  # the share of wrong answers that a draft may leave standing, on the images that set its threshold
-UNSURE = 10  # of those images, this many are sent on in any case: the fewer there are, the less they show
-DRAFT_COST = 0.9  # of the full model's, with the images that it sends on
+VIEWS = 3  # of each image that fits a draft's exit rule
+DRAFT_COST = 0.9  # of the full model's, with the images that need both
 
 
 @dataclass(frozen=True)
@@ -80,31 +80,22 @@ def with_ranges(step: Step, files: Sequence[Path]) -> Step:
     return replace(step, ranges=measure_ranges(step.traced, images()) or None)
 
 
-def threshold(draft: np.ndarray, full: np.ndarray) -> float:
-    """The lowest best score at which the draft's answer may stand."""
-    scores, allowed = softmax(draft).max(1), int(DRAFT_ERRORS * len(draft))
-    wrong = np.sort(scores[draft.argmax(1) != full.argmax(1)])[::-1]
-    unsure = np.quantile(scores, min(UNSURE / len(scores), 0.25))
-    return float(min(max(*wrong[allowed : allowed + 1] + 0.01, unsure, 0.5), 1))
-
-
 def fit_draft(full: Step, files: Sequence[Path]) -> Step | None:
-    """Two thirds of the images refit it, and the rest set its threshold. None if it would not save time."""
+    """Two thirds of the images refit it, and the rest fit its exit rule. None if it would not save time."""
     if (draft := coarser(full.model)) is None:
-        log.info("no first pass: this model takes no smaller input")
+        log.info("no draft: this model takes no smaller input")
         return None
     unseen, taught = files[: len(files) // 3], files[len(files) // 3 :]
-    log.info("refitting a first pass of %d×%d blocks on %d images", *draft.spec.shape[:2], len(taught))
-    step = Step(
-        "draft", refitted(draft, refit(full.model, draft, squares(taught, full.model), min(len(taught), STEPS)))
-    )
-    logits = run_all(unseen, [step, full], {FLOAT32: torch_runner([step, full])})[0][FLOAT32]
-    confidence = threshold(logits[step.graph], logits[full.graph])
-    share = sent_on(logits[step.graph], confidence).mean()
+    log.info("refitting a draft of %d×%d blocks on %d images", *draft.spec.shape[:2], len(taught))
+    change = refit(full.model, draft, squares(taught, full.model), min(len(taught), STEPS))
+    step = Step("draft", refitted(draft, change), MIN_CORRECTED_SCORE)
+    samples = sample(step, full, [unseen], VIEWS * len(unseen))
+    step = replace(step, exit_rule=fit_exit_rule(samples))
+    share = needs_full_model(step, samples.draft[: len(unseen)]).mean()
     if (draft.spec.shape[0] / full.model.spec.shape[0]) ** 2 + share > DRAFT_COST:
-        log.info("no first pass: it would send on %.0f%% of the images, and so save too little", 100 * share)
+        log.info("no draft: %.0f%% of the images would need the full model too, so it saves too little", 100 * share)
         return None
-    return replace(step, confidence=confidence)
+    return step
 
 
 def calibrated(full: Step, files: Sequence[Path], activation: Activation) -> list[Step]:
@@ -112,6 +103,6 @@ def calibrated(full: Step, files: Sequence[Path], activation: Activation) -> lis
         draft = fit_draft(full, files)
     else:
         draft = None
-        log.info("no first pass: under a sigmoid, the best score does not say how sure the model is")
+        log.info("no draft: under a sigmoid, the best score does not say how sure the model is")
     log.info("measuring INT8 ranges on %d images", len(files[:RANGE_IMAGES]))
     return [with_ranges(step, files[:RANGE_IMAGES]) for step in (draft, full) if step]

@@ -11,6 +11,7 @@ import onnx
 from ...models.classifier import Classifier
 from ...models.transform import BlockTransform
 from ...models.weights.arrays import Weights
+from ...runtime.bundle.early_exit import ExitRule
 from ...runtime.bundle.manifest import GATED, Activation, Graph, Outcome, Pass
 from ...runtime.bundle.parity import KnownAnswer
 from ..answers import Sample
@@ -31,6 +32,7 @@ class Step:
     confidence: float = 0
     ranges: Ranges | None = None  # without them, no INT8 file is written
     traced: onnx.ModelProto | None = None
+    exit_rule: ExitRule | None = None
 
     def with_graph(self) -> "Step":
         """Tracing takes most of an export's time, so it is done once."""
@@ -78,7 +80,7 @@ def write_bundle(
     out.finish(
         task="classify",
         weights=weights,
-        passes=tuple(Pass(graph=step.graph, confidence=step.confidence) for step in steps),
+        passes=tuple(Pass(graph=step.graph, confidence=step.confidence, exit_rule=step.exit_rule) for step in steps),
         activation=activation,
         network=write_network({step.graph: Weights.of(step.model) for step in steps}, folder),
         labels=tuple(labels),

@@ -20,7 +20,13 @@ log = logging.getLogger(__name__)
 
 def preset_steps(preset: Preset, tuning: Tuning) -> list[Step]:
     return [
-        Step(step.graph, as_model(weights).requires_grad_(False), step.confidence, tuning.ranges.get(step.graph))
+        Step(
+            step.graph,
+            as_model(weights).requires_grad_(False),
+            step.confidence,
+            tuning.ranges.get(step.graph),
+            exit_rule=step.exit_rule,
+        )
         for step, weights in preset_passes(preset, tuning)
     ]
 

@@ -18,6 +18,7 @@ from ...common.host import cpu_features
 from ...common.progress import tracked
 from ...models.classifier import Classifier
 from ...models.transform import pixel_size, to_coefficients
+from ...models.weights.arrays import changed
 
 STEPS = 300  # on 300 pictures, five times as many steps overfit
 BATCH = 8
@@ -26,19 +27,9 @@ LEARNING_RATE = 7e-4
 ZOOM = 1.5  # crops are cut this much larger, then resized for each model with the filter that serving uses
 
 
-def changed(model: Classifier, change: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The parameters that `change` touches. It adds `name` as it is, or the product of `name:up` and `name:down`."""
-    parameters = {}
-    for key, value in change.items():
-        name, _, factor = key.partition(":")
-        if factor != "down":
-            parameters[name] = model.get_parameter(name) + (value @ change[f"{name}:down"] if factor else value)
-    return parameters
-
-
 def refitted(draft: Classifier, change: Mapping[str, np.ndarray]) -> Classifier:
     tensors = {name: torch.from_numpy(array) for name, array in change.items()}
-    draft.load_state_dict(changed(draft.requires_grad_(False), tensors), strict=False)
+    draft.load_state_dict(changed(dict(draft.requires_grad_(False).named_parameters()), tensors), strict=False)
     return draft
 
 
@@ -88,7 +79,7 @@ def refit(full: Classifier, draft: Classifier, pictures: Tensor, steps: int = ST
         with torch.no_grad():
             crops = _augmented(pictures, round(ZOOM * pixel_size(full.spec)[0]))
             wanted = _logits(full, crops, {})
-        found = _logits(draft, crops, changed(draft, change))
+        found = _logits(draft, crops, changed(dict(draft.named_parameters()), change))
         divergence = F.kl_div(found.log_softmax(1), wanted.log_softmax(1), reduction="batchmean", log_target=True)
         loss = divergence + F.mse_loss(found, wanted)  # the second term speaks for classes that no picture shows
         optimizer.zero_grad()

@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from ...common.errors import ExportFailed
 from ...models.weights.sources import Pretrained
+from ...runtime.bundle.early_exit import ExitRule
 
 FORMAT_VERSION = "2"
 
@@ -18,6 +19,7 @@ FORMAT_VERSION = "2"
 class Tuning:
     ranges: dict[str, Mapping[str, np.ndarray]]  # by graph, and by layer
     refit: dict[str, np.ndarray]  # what to add to the draft's parameters, by name
+    exit_rule: ExitRule | None = None  # the draft's
 
     def save(self, path: Path, source: Pretrained) -> None:
         tensors = {f"refit/{name}": change for name, change in self.refit.items()}
@@ -25,7 +27,10 @@ class Tuning:
             tensors |= {f"ranges/{graph}/{layer}": limits for layer, limits in ranges.items()}
         halves = {name: array.astype(np.float16) for name, array in tensors.items()}
         assert source.sha256, "a tuning belongs to weights with a checksum"
-        path.write_bytes(safetensors.numpy.save(halves, {"format_version": FORMAT_VERSION, "weights": source.sha256}))
+        metadata = {"format_version": FORMAT_VERSION, "weights": source.sha256}
+        if self.exit_rule:
+            metadata["exit_rule"] = self.exit_rule.model_dump_json()
+        path.write_bytes(safetensors.numpy.save(halves, metadata))
 
     @classmethod
     def load(cls, path: Path, source: Pretrained) -> "Tuning":
@@ -44,4 +49,5 @@ class Tuning:
                     refit[name] = array
                 else:
                     ranges.setdefault(name, {})["/".join(layer)] = array
-        return cls(dict(ranges), refit)
+        rule = metadata.get("exit_rule")
+        return cls(dict(ranges), refit, ExitRule.model_validate_json(rule) if rule else None)

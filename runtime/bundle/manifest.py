@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
 
 from ...frontend.spec import InputSpec
+from .early_exit import ExitRule
 
 FORMAT_VERSION = 2  # the newest
 Activation = Literal["softmax", "sigmoid"]
@@ -47,10 +48,11 @@ class Graph(Record):
 
 
 class Pass(Record):
-    """A graph to try. Its answer stands if its best score reaches `confidence`; the last pass always stands."""
+    """A graph to try. `early_exit` says whether its answer stands; the last pass's always does."""
 
     graph: str
     confidence: float = Field(default=0, ge=0, le=1)
+    exit_rule: ExitRule | None = None
 
 
 class Network(Record):
@@ -83,7 +85,8 @@ class Manifest(Record):
     def format_version(self) -> int:
         """The oldest whose readers serve this bundle rightly."""
         is_exact = any(graph.spec.exact for graph in self.graphs.values())
-        return 2 if self.activation != "softmax" or is_exact or self.is_bare else 1
+        has_rule = any(step.exit_rule for step in self.passes)
+        return 2 if self.activation != "softmax" or is_exact or has_rule or self.is_bare else 1
 
     @property
     def is_bare(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from pydantic import Field, InstanceOf
 
+from ..bundle.early_exit import early_exit
 from ..bundle.manifest import Activation
 from ..results import Answer, Classification, Prediction
 from .region import RegionOptions
@@ -45,15 +46,17 @@ def _classify(image: ReadImage, options: ClassifyOptions) -> Classification:
 
 
 def _scores(image: ReadImage) -> tuple[np.ndarray, int]:
-    """The scores of the first pass that is sure enough, and how many passes that took."""
+    """The scores of the draft if its answer stands, or else of the full model, and how many passes that took."""
     manifest = image.manifest
     for count, step in enumerate(manifest.passes, 1):
         graph = manifest.graphs[step.graph]
         outputs = image.infer(step.graph, {graph.inputs[0].name: image.resample(graph.spec)})
-        scores = ACTIVATIONS[manifest.activation](outputs[graph.outputs[0].name])
+        stands, logits = True, outputs[graph.outputs[0].name]
+        if count < len(manifest.passes):
+            stands, logits = early_exit(logits, step.confidence, step.exit_rule)
         image.watch.lap("decode")
-        if count == len(manifest.passes) or scores.max() >= step.confidence:
-            return scores, count
+        if stands:
+            return ACTIVATIONS[manifest.activation](logits), count
     raise AssertionError("a classifier has at least one pass")
 
 

@@ -18,3 +18,17 @@ def test_the_default_model_passes_the_gate(default_bundle, held_out, backend, pr
         said = np.array([answer.predictions[0].index for answer in model.classify(held_out.files, top_k=1)])
     assert np.mean(said == held_out.reference) >= 0.97
     assert np.mean(held_out.reference == held_out.labels) - np.mean(said == held_out.labels) < 0.01
+
+
+def test_the_default_model_is_seldom_too_sure_of_a_scene(default_bundle, shared_data):
+    """The plain preset stands for the original here. The gate allows 2 of these 140, and processors differ by one."""
+    files = [*shared_data.glob("scenes/report/*"), *shared_data.glob("coco/val2017/*")]
+    with dcformer.load(default_bundle) as fast, dcformer.load("dcformer-swin-t") as plain:
+        drafts = {file: answer for file, answer in zip(files, fast.classify(files), strict=True) if answer.passes == 1}
+        expected = plain.classify(list(drafts), top_k=1000)
+    best = [answer.predictions[0] for answer in drafts.values()]
+    gaps = [
+        said.score - next(each.score for each in full.predictions if each.index == said.index)
+        for said, full in zip(best, expected, strict=True)
+    ]
+    assert len(gaps) > 20 and sum(gap > 0.2 for gap in gaps) <= 3

@@ -17,9 +17,9 @@ from tiny_timm import CLASSES, EDGES, SWIN, VIT, fine_detail, fine_tuned
 import dcformer
 from dcformer.common.errors import ExportFailed
 from dcformer.export.classifier.bundle import export_classifier, judge
-from dcformer.export.classifier.calibration import split_images, threshold
+from dcformer.export.classifier.calibration import split_images
 from dcformer.export.classifier.passes import Step
-from dcformer.export.gate import FLOAT32, INT8, Verdict, sent_on
+from dcformer.export.gate import FLOAT32, INT8, Verdict
 from dcformer.export.run import export
 from dcformer.export.samples import dead_leaves
 from dcformer.models.weights.checkpoints import Hints
@@ -114,15 +114,6 @@ def test_the_gate(found, truth, passes):
 )
 def test_the_gate_holds_each_label_of_a_sigmoid(found, reference, passes):
     assert Verdict.of(np.array(found), np.array(reference), np.full(len(found), -1), "sigmoid").passes is passes
-
-
-@pytest.mark.parametrize(
-    ("count", "wrong", "sent"), [(100, 0, 10), (40, 0, 10), (20, 0, 5), (100, 1, 10), (100, 2, 100)]
-)
-def test_a_draft_sends_on_its_wrong_answers_and_more_when_images_are_few(count, wrong, sent):
-    """Its wrong answers are those that it is surest of, and one in a hundred may stand."""
-    draft = logits(count, wrong) * np.linspace(0.3, 0.1, count, dtype=np.float32)[:, None]
-    assert sent_on(draft, threshold(draft, logits(count))).sum() == sent
 
 
 @pytest.mark.parametrize(
