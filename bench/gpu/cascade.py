@@ -10,14 +10,15 @@ from torch import Tensor
 from ...runtime.backends.cuda.batch_sizes import padded_size
 from ...runtime.backends.cuda.lane import Buffer, Lane, Work
 from ...runtime.backends.cuda.triton.launch import launch_on, on_gpu
-from ...runtime.tasks.classify import softmax
+from ...runtime.bundle.early_exit import early_exit
+from ...runtime.bundle.manifest import Pass
 
 
 @dataclass(frozen=True)
 class CascadePass:
     """The draft or the full model, with its own resize."""
 
-    confidence: float
+    step: Pass
     front_end: Callable[[Tensor, int], Work]  # fills a batch's input with the pictures that are picked
     network: Mapping[int, Sequence[Work]]  # by batch size
     logits: Buffer
@@ -44,7 +45,10 @@ class Cascade:
             self._work[number, padded_size(len(unsure))]()
             self._lane.wait(spin)
             logits[unsure] = found = stage.logits.host[: len(unsure)]
-            if stage is self._stages[-1] or not len(unsure := unsure[softmax(found).max(1) < stage.confidence]):
+            if stage is self._stages[-1]:
+                break
+            stands, logits[unsure] = early_exit(found, stage.step.confidence, stage.step.exit_rule)
+            if not len(unsure := unsure[~stands]):
                 break
         return logits
 

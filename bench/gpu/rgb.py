@@ -42,7 +42,7 @@ class _RgbLane:
             logits = lane.buffer((batch, len(manifest.labels)), np.dtype(np.float32))
             ports = Ports({graph.inputs[0].name: patches}, {graph.outputs[0].name: logits})
             front_end = partial(self._resize, graph.spec, on_gpu(lane, patches))
-            stages.append(CascadePass(step.confidence, front_end, networks.launches(lane, step.graph, ports), logits))
+            stages.append(CascadePass(step, front_end, networks.launches(lane, step.graph, ports), logits))
             self._table.host[:] = table_row(GpuPicture(16, 16, 1, patches.address), self._spec)  # for the captures
         self._cascade = Cascade(lane, stages, self._table, captures=not networks.captures_itself)
 

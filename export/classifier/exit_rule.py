@@ -12,12 +12,12 @@ from ...common.progress import tracked
 from ...frontend.image import probe, read, resample
 from ...frontend.sources import encoded
 from ...runtime.bundle.early_exit import MIN_CORRECTED_SCORE, ExitRule, best_score, lowered, risk_features
-from ..gate import SCORE_GAP, score_gaps, torch_runner
+from ..gate import MAX_TOO_SURE, SCORE_GAP, score_gaps, torch_runner
 from .passes import Step
 
 MAX_RISK = 0.15  # however few mistakes the images show, since others will show more
-# The shares of all answers that may be another class, too sure and too unsure. The gate allows 3% and 1.5%.
-ALLOWED = 0.01, 0.01, 0.02
+# The shares of all answers that may be another class, too sure and too unsure: well within the gate.
+ALLOWED = 0.01, MAX_TOO_SURE / 2, 0.02
 UNSURE = 10  # of the samples, this many need the full model in any case: the fewer there are, the less they show
 FOLDS = 5
 PRIOR = np.array([-1, 0, 0, 0, -0.5])  # what the weights are drawn towards: the risk falls as the best score rises
