@@ -1,7 +1,6 @@
 """Starts a private Ray cluster on this machine, or joins one."""
 
 import contextlib
-import importlib.util
 import logging
 import math
 import os
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..common.errors import DCFormerError
+from ..common.extras import require
 from ..common.host import core_count
 from ..models.presets import PRESETS
 
@@ -53,15 +53,10 @@ def portable(model: str) -> str:
     return model if model in PRESETS else str(Path(model).expanduser().absolute())
 
 
-def require(package: str, purpose: str) -> None:
-    if not importlib.util.find_spec(package):
-        raise CannotScale(f"{purpose} needs the extra 'ray'; in DCFormer's folder, run: pip install '.[ray]'")
-
-
 @contextlib.contextmanager
 def connected(address: str, quiet: bool = False) -> Iterator[None]:
     """Enter this before anything imports Ray, which reads its settings once."""
-    require("ray", "--ray")
+    require("--ray", "ray")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     os.environ.setdefault("RAY_COLOR_PREFIX", "0")
     os.environ.setdefault("RAY_DEDUP_LOGS", "0")  # it would fold the replicas' access logs into one line

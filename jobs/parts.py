@@ -5,6 +5,7 @@ is answered again, so a file has a row in one part or in none. Beside each part 
 """
 
 import contextlib
+import importlib
 import itertools
 import json
 import stat
@@ -15,12 +16,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from ..common.extras import naming_the_extra
 from ..common.files import checksum, write_atomically
 from ..frontend.sources import is_broken_link
 from ..models.presets import PRESETS
 from ..runtime.bundle.folder import MANIFEST, Bundle
 from ..runtime.tasks.table import TASKS
-from .cluster import CannotScale, require
+from .cluster import CannotScale
 from .job import Format, Job
 from .output import Output
 
@@ -181,7 +183,8 @@ def _stamps_of(part: Path) -> Path:
 def open_parts(out: Output, job: Job, bundle: Bundle) -> Iterator[Parts]:
     folder, kind = out.folder, "jsonl" if out.is_file else out.format
     if kind == "parquet":
-        require("pyarrow", "Parquet")
+        with naming_the_extra("Parquet"):  # before any work is done
+            importlib.import_module("pyarrow")
     record = {
         "format_version": FORMAT_VERSION,
         "format": kind,
@@ -212,7 +215,8 @@ def _claim(out: Output, job: Job, record: dict[str, Any]) -> int:
         raise CannotScale(f"{file} is damaged; give another --out") from error
     began_with = TASKS[job.task].options().model_dump(mode="json") | earlier  # an option may be newer than the job
     changed = [key for key, value in record.items() if began_with.get(key) != value]
-    if changed and (out.is_new or not any(out.folder.glob("part-*"))):
+    has_rows_to_keep = not out.is_new and any(out.folder.glob("part-*"))
+    if changed and not has_rows_to_keep and "format_version" not in changed:
         for stale in (*out.folder.glob("part-*"), *out.folder.glob("_part-*"), file):
             stale.unlink()
         return _claim(out, job, record)
