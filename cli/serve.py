@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ..server.settings import LogFormat, Settings
+from ..common import defaults
+from ..common.defaults import LogFormat
 from .options import BackendOption, PrecisionOption, RayCpusOption, RayGpusOption
 
 
@@ -26,9 +27,9 @@ def serve(
             help="A preset or a bundle's folder; repeat it for more. [env var: DCFORMER_MODEL, with commas between]",
         ),
     ] = None,
-    host: Annotated[str, _option("host", "Any address but loopback needs API keys or --no-auth.")] = Settings.host,
-    port: Annotated[int, _option("port", "0 takes any free port.", min=0, max=65535)] = Settings.port,
-    backend: BackendOption = Settings.backend,
+    host: Annotated[str, _option("host", "Any address but loopback needs API keys or --no-auth.")] = defaults.HOST,
+    port: Annotated[int, _option("port", "0 takes any free port.", min=0, max=65535)] = defaults.PORT,
+    backend: BackendOption = "auto",
     precision: PrecisionOption = None,
     workers: Annotated[
         int | None, _option("workers", "HTTP processes. Default: 1 on a CPU; on a GPU, about one a core.", min=1)
@@ -55,13 +56,13 @@ def serve(
     ] = None,
     upload_timeout: Annotated[
         float, _option("upload-timeout", "Seconds for which an upload may stall.", min=0.1)
-    ] = Settings.upload_timeout,
+    ] = defaults.UPLOAD_TIMEOUT,
     request_timeout: Annotated[
         float, _option("request-timeout", "Seconds from a request's headers to its reply; then it gets a 504.", min=0.1)
-    ] = Settings.request_timeout,
+    ] = defaults.REQUEST_TIMEOUT,
     stop_timeout: Annotated[
         int, _option("stop-timeout", "Seconds that accepted requests get to finish after SIGTERM.", min=1)
-    ] = Settings.stop_timeout,
+    ] = defaults.STOP_TIMEOUT,
     access_log: Annotated[bool, _option("access-log", "Log every request, not only the service's failures.")] = False,
     log_format: Annotated[
         LogFormat | None, _option("log-format", "Default: text on a terminal, and JSON lines elsewhere.")
@@ -80,6 +81,7 @@ def serve(
     from ..server.scale.fleet import Fleet
     from ..server.scale.serve import serve_on_ray
     from ..server.serve import serve
+    from ..server.settings import Settings
 
     settings = Settings(
         models=tuple(model or _split(os.environ.get("DCFORMER_MODEL", ""))),

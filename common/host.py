@@ -13,7 +13,7 @@ import joblib
 import llvmlite.binding as llvm
 import psutil
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # glibc's malloc.h
 _MFD_CLOEXEC = 1
 _MACOS_OPEN_MAX = 10240  # it refuses a higher soft limit, although it calls the hard one infinite
 _LIMIT_FILES = {"": ("sys/fs/cgroup", "memory.max"), "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes")}
@@ -94,6 +94,11 @@ def reuse_memory(largest: int, spare: int) -> None:
         for size in min(largest, 32 << 20), largest:  # older versions refuse more than the first
             libc.mallopt(_M_MMAP_THRESHOLD, size)
         libc.mallopt(_M_TRIM_THRESHOLD, spare)
+
+
+def share_one_heap() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def memory_file(name: str) -> int:

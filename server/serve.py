@@ -12,6 +12,7 @@ from ..runtime.backend import Backend
 from ..runtime.backends.table import BACKENDS
 from ..runtime.model import Model
 from .core.loader import open_backends
+from .core.memory import configure_allocator
 from .core.service import ServiceState
 from .errors import CannotServe
 from .http.guard import check_exposure
@@ -34,6 +35,7 @@ def serve(settings: Settings, model_class: type[Model] = Model) -> None:
         raise CannotServe("several HTTP processes need Linux; leave --workers out")
     start_logging(settings)
     raise_open_file_limit()
+    configure_allocator()
     for stop in STOP_SIGNALS:
         signal.signal(stop, lambda *_: sys.exit(0))
     service = ServiceState(settings, model_class=model_class)

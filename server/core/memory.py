@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import psutil
 
-from ...common.host import core_count, memory_limit, reuse_memory
+from ...common.host import core_count, memory_limit, reuse_memory, share_one_heap
 from ...runtime.scheduling.workers import MEMORY_BUDGET
 from ...runtime.tasks.task import Task
 from .state import SharedState
@@ -18,6 +18,8 @@ MIB = 1 << 20
 ACTIVATIONS = 10 * MIB  # of one running image, for each unit of its task's cost
 HEADROOM = 128 * MIB  # the libraries' code, connections, and what the allocator keeps
 LOADING = 512 * MIB  # set aside while a model is prepared and loaded
+PHOTOS = 64 * MIB  # but this much stays, for images up to a 12 MP photo
+SMALL_LIMIT = 4096 * MIB
 MIN_UPLOADS, MIN_IMAGES = 48 * MIB, 24 * MIB  # enough for the largest file, and for a small photo
 
 
@@ -33,7 +35,7 @@ class MemoryPlan(NamedTuple):
     def of(cls, spare: int, tasks: int, loading: bool = False) -> Self:
         uploads = max(spare // 5, MIN_UPLOADS)
         steady = max(spare - uploads, 0)
-        images = max(steady - LOADING * loading, 0)
+        images = max(steady - LOADING * loading, min(steady, PHOTOS))
         largest = max(steady * 3 // 4, MIN_IMAGES)
         return cls(uploads, max(images // 4 // tasks, MIN_IMAGES), images * 3 // 4 if loading else largest, largest)
 
@@ -69,6 +71,12 @@ def usual_upload_budget(processes: int) -> int:
 def usual_image_budget(task: Task[Any, Any], processes: int) -> int:
     """For one process. Detection's comes to a 12 MP photo for each core."""
     return max(MEMORY_BUDGET // processes, 128 * MIB, 32 * MIB * task.cost * math.ceil(core_count() / processes))
+
+
+def configure_allocator() -> None:
+    """Call it before any thread starts. With a heap of its own, each thread keeps up to 64 MiB that it has freed."""
+    if memory_limit() < SMALL_LIMIT:
+        share_one_heap()
 
 
 def collect_garbage() -> None:

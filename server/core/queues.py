@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ...common.errors import ImageTooLarge
-from ...common.host import core_count
+from ...common.host import core_count, release_memory
 from ...runtime.scheduling.workers import MEMORY_BUDGET, Budget, JobQueue, QueuedJob, Shrink, Workers
 from ...runtime.tasks.table import TASKS
 from ...runtime.tasks.task import Task
@@ -26,24 +26,24 @@ from .state import SharedState
 LARGE_IMAGE = 192 * MIB  # for each unit of a task's cost; a PNG of 16 MP
 LARGE_THREADS = 2
 REVIEW_SECONDS = 0.25
+TOO_LATE = "what it can answer by this request's deadline"
 _current = threading.local()  # the job that this thread runs
 
 
-class WouldBeLate(Exception):
-    """The outcome of a job that was dropped, because the jobs before it would take it past its deadline."""
+class Shed(Exception):
+    """The outcome of a job that was dropped before it began, and may succeed later. It names the limit that it met."""
 
 
 class _NeedsMoreMemory(Exception):
     """Ends a job before it has decoded anything, so that it can begin again in the queue for large images."""
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, frozen=True, slots=True)
 class Arrival:
     """What the queues know of a request, whose images stay together. Times are those of `time.monotonic`."""
 
     time: float
     deadline: float
-    abandoned: bool = False
 
 
 @dataclass(slots=True)
@@ -133,7 +133,7 @@ class TimedQueue(JobQueue[TimedJob]):
                 for job in jobs:
                     del self.waiting[job.future]
                     if job.begin():
-                        job.future.set_exception(WouldBeLate())
+                        job.future.set_exception(Shed(TOO_LATE))
             else:
                 ahead += len(jobs)
 
@@ -162,34 +162,32 @@ class ImageMemory:
         return budget if size <= min(budget.size * 3 // 4, LARGE_IMAGE * task.cost) else None
 
     def check(self, size: int) -> None:
-        if size > (largest := MemoryPlan.read(self._state).largest):
+        *_, large, largest = MemoryPlan.read(self._state)
+        if size > largest:
             raise ImageTooLarge(
                 f"decoding the image takes up to {size // MIB} MiB, and the service has memory for {largest // MIB}; "
                 "scale it down, send it as a JPEG, or give the service more memory"
             )
+        if size > large:
+            raise Shed("memory while it loads a model")
 
     @contextlib.contextmanager
-    def reserve_large(self, size: int, arrival: Arrival) -> Iterator[Shrink]:
-        while size > (room := MemoryPlan.read(self._state).large):  # a model is being loaded
-            self.check(size)
-            if arrival.abandoned:
-                raise CancelledError
-            time.sleep(0.1)
-        self._large.size = min(room, MEMORY_BUDGET)
-        with self._large.reserve(size) as shrink:
-            if self._lock_file is None:
-                yield shrink
-                return
-            import fcntl  # Windows lacks it, and has one process
+    def reserve_large(self, size: int) -> Iterator[Shrink]:
+        self.check(size)
+        self._large.size = min(MemoryPlan.read(self._state).large, MEMORY_BUDGET)
+        with self._large.reserve(size) as shrink, contextlib.ExitStack() as decoding:
+            if self._lock_file is not None:
+                import fcntl  # Windows lacks it, and has one process
 
-            with Path(f"/proc/self/fd/{self._lock_file}").open("rb") as opening:  # a lock belongs to one opening
-                fcntl.flock(opening, fcntl.LOCK_EX)
+                # A lock belongs to one opening of its file.
+                fcntl.flock(decoding.enter_context(Path(f"/proc/self/fd/{self._lock_file}").open("rb")), fcntl.LOCK_EX)
+            decoding.callback(release_memory)  # or each thread's allocator would keep the room for another such image
 
-                def shrink_and_unlock(size: int) -> None:
-                    shrink(size)
-                    fcntl.flock(opening, fcntl.LOCK_UN)
+            def end_decoding(size: int) -> None:
+                decoding.close()
+                shrink(size)
 
-                yield shrink_and_unlock
+            yield end_decoding
 
 
 class ServiceWorkers(Workers):
@@ -212,7 +210,7 @@ class ServiceWorkers(Workers):
 
     def reserve(self, size: int) -> contextlib.AbstractContextManager[Shrink]:
         if _current.job.is_large:
-            return self._memory.reserve_large(size, _current.job.arrival)
+            return self._memory.reserve_large(size)
         if budget := self._memory.usual(self._task, size):
             return budget.reserve(size)
         self._memory.check(size)

@@ -19,7 +19,7 @@ from ...runtime.tasks.task import ReadImage, TaskOptions
 from ..errors import ClientLeft, DeadlineExceeded, Overloaded, Preparing, Starting
 from ..logs import request_id
 from .admission import Reservation
-from .queues import Arrival, ServiceWorkers, WouldBeLate
+from .queues import TOO_LATE, Arrival, ServiceWorkers, Shed
 from .registry import FIRST_TASK, ServedModel
 from .service import ServiceState
 
@@ -84,14 +84,13 @@ class ServiceRequest:
         deadline = self.deadline if timeout is None else min(self.deadline, time.monotonic() + timeout)
         self._check_wait(workers, len(images), deadline)
         self.reservation.add_images(len(images))
-        workers.arrival = arrival = Arrival(self.start, deadline)
+        workers.arrival = Arrival(self.start, deadline)
         futures = [model.start(work, image, options) for image in images]
         ending = "cancelled"
         try:
             ending = await self._wait(futures, deadline)
         finally:
             if ending != "finished":
-                arrival.abandoned = True
                 self._drop(futures, workers)
         if ending == "left":
             workers.patience.note_departure(time.monotonic() - self.start)
@@ -99,8 +98,9 @@ class ServiceRequest:
         if ending == "late":
             limit = min(self._service.settings.request_timeout, timeout or float("inf"))
             raise DeadlineExceeded(f"the request was not answered within {limit:g} s; send fewer at a time")
-        if any(isinstance(future.exception(), WouldBeLate) for future in futures):
-            raise self._too_busy()
+        for future in futures:
+            if isinstance(shed := future.exception(), Shed):
+                raise self._service.admission.refusal(str(shed))
         return [self._outcome(future) for future in futures]
 
     def release(self) -> None:
@@ -124,10 +124,7 @@ class ServiceRequest:
     def _check_wait(self, workers: ServiceWorkers, count: int, deadline: float) -> None:
         wait = workers.expected_wait(count)
         if wait and wait > USABLE_TIME * (deadline - time.monotonic()):
-            raise self._too_busy()
-
-    def _too_busy(self) -> Overloaded:
-        return self._service.admission.refusal("what it can answer by this request's deadline")
+            raise self._service.admission.refusal(TOO_LATE)
 
     async def _wait(self, futures: Sequence[Future], deadline: float) -> str:
         """Until all have "finished", the client has "left", or it is too "late"."""

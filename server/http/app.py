@@ -1,6 +1,5 @@
 """The ASGI application."""
 
-from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
@@ -8,6 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from ... import __version__
 from ...runtime.tasks.table import TASKS
 from ..core.service import ServiceState
 from . import hugging_face, routes
@@ -25,7 +25,7 @@ def create_app(service: ServiceState, **options: Any) -> FastAPI:
     app = FastAPI(
         title="DCFormer",
         summary="Labels, boxes and masks from a JPEG's own DCT coefficients.",
-        version=version("dcformer"),
+        version=__version__,
         openapi_url=None,  # `web` serves it, and /docs
         redirect_slashes=False,
         responses={"default": {"model": Failure, "description": "Any error"}},

@@ -9,7 +9,7 @@ import threading
 
 from ...frontend.image import warm_up
 from ...runtime.scheduling.remote.client import RemoteDevice
-from ..core.memory import collect_garbage, wait_until_freed
+from ..core.memory import collect_garbage, configure_allocator, wait_until_freed
 from ..core.registry import Registry
 from ..core.service import ServiceState
 from ..core.state import SharedState
@@ -85,6 +85,7 @@ def main() -> None:
     control = socket.socket(fileno=sys.stdin.fileno())
     plan: WorkerPlan = receive_message(control)[0]
     start_logging(plan.settings)
+    configure_allocator()
     service = ServiceState(plan.settings, SharedState(plan.processes, plan.state), plan.number, plan.lock)
     links = _Links(control, service.registry)
     for _ in range(plan.models):

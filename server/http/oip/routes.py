@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import Any
 
 from fastapi import APIRouter
 from starlette.responses import Response
 
+from .... import __version__
 from ....common.errors import ImageError
 from ....models.presets import UnknownModel
 from ....runtime.model import Model
@@ -83,7 +83,7 @@ async def server_ready(http: HttpRequest) -> dict[str, bool]:
 
 @router.get("/v2")
 async def server_metadata() -> dict[str, Any]:
-    return {"name": "dcformer", "version": version("dcformer"), "extensions": ["binary_tensor_data", "classification"]}
+    return {"name": "dcformer", "version": __version__, "extensions": ["binary_tensor_data", "classification"]}
 
 
 @router.post("/v2/repository/index")

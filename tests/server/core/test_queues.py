@@ -14,7 +14,7 @@ from dcformer.common.errors import ImageTooLarge
 from dcformer.runtime.tasks.classify import CLASSIFY
 from dcformer.server.core import queues
 from dcformer.server.core.memory import MIB, MemoryPlan
-from dcformer.server.core.queues import Arrival, ImageMemory, Patience, ServiceWorkers, TimedJob, TimedQueue
+from dcformer.server.core.queues import Arrival, ImageMemory, Patience, ServiceWorkers, Shed, TimedJob, TimedQueue
 from dcformer.server.core.request import USABLE_TIME
 from dcformer.server.core.state import SharedState
 
@@ -140,6 +140,9 @@ def test_large_images_wait_apart_and_one_that_cannot_fit_is_refused():
         assert decode(10).result(60) and entered.acquire() and not entered.acquire(timeout=0.05)
         with pytest.raises(ImageTooLarge, match="has memory for 420"):
             decode(500).result(60)
+        MemoryPlan.of(700 * MIB, tasks=1, loading=True).publish(state)
+        with pytest.raises(Shed, match="loads a model"):
+            decode(400).result(60)
         for future in large[1:]:
             workers.abandon(future)
         assert sum(future.done() and isinstance(future.exception(), CancelledError) for future in large) >= 2
