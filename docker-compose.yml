@@ -29,6 +29,8 @@ x-service: &service
     # Folders, since a file that is mounted by itself stays the old one when it is replaced.
     - ./bundles:/bundles:ro
     - ./keys:/keys:ro
+  cpus: ${DCFORMER_CPUS:-0}
+  mem_limit: ${DCFORMER_MEMORY:-0}
   init: true
   restart: unless-stopped
   stop_grace_period: 30s
@@ -41,13 +43,26 @@ services:
     build:
       context: .
       target: gpu
-    deploy:
+    deploy: &all-gpus
       resources:
         reservations:
           devices:
             - driver: nvidia
               count: all
               capabilities: [gpu]
+    depends_on:
+      gpu-check:
+        condition: service_completed_successfully
+
+  # With no GPU this fails once, where the service itself would be restarted without end.
+  gpu-check:
+    image: ${COMPOSE_PROJECT_NAME}-gpu
+    pull_policy: never
+    entrypoint: [python, /opt/check_gpu.py]
+    deploy: *all-gpus
+    network_mode: none
+    cap_drop: [ALL]
+    security_opt: [no-new-privileges:true]
 
   cpu:
     <<: *service

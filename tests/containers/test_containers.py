@@ -1,4 +1,4 @@
-"""No engine is needed: the images' commands run here, in the environment that the Dockerfile and Compose give them."""
+"""What the Dockerfile and Compose's file say, with no container engine. `check_images.py` runs the images."""
 
 import json
 import re
@@ -21,7 +21,8 @@ ROOT = Path(__file__).parents[2]
 def instructions(target):
     """A stage's instructions, after those of the stages that it is built on."""
     text = re.sub(r"^#.*\n", "", (ROOT / "Dockerfile").read_text(), flags=re.M).replace("\\\n", "")
-    stages = {}
+    base, text = re.fullmatch(r"\s*ARG BASE=(\S+)(.*)", text, re.S).groups()
+    text, stages = text.replace("${BASE}", base), {}
     for word, rest in re.findall(r"^([A-Z]+) (.*)", text, re.M):
         if word == "FROM":
             base, name = rest.split(" AS ")
@@ -88,7 +89,7 @@ def test_hadolint_finds_nothing():
 def test_up_runs_one_service_on_loopback(compose):
     example = (ROOT / ".env.example").read_text()
     for name, services in {"gpu": compose(example), "cpu": compose(example, "cpu")}.items():
-        assert list(services) == [name]
+        assert set(services) - {f"{name}-check"} == {name}
         service = services[name]
         assert service["build"]["target"] == name
         assert ("nvidia" in json.dumps(service.get("deploy"))) == (name == "gpu")
@@ -100,7 +101,8 @@ def test_up_runs_one_service_on_loopback(compose):
 
 def test_each_variable_in_the_example_has_an_effect(compose):
     names = re.findall(r"^#(DCFORMER_\w+)=", (ROOT / ".env.example").read_text(), re.M)
-    values = {name: f"127.0.0.{n}" for n, name in enumerate(names, 100)} | {"DCFORMER_PORT": "9123"}
+    values = {name: f"127.0.0.{n}" for n, name in enumerate(names, 100)}
+    values |= {"DCFORMER_PORT": "9123", "DCFORMER_CPUS": "1.75", "DCFORMER_MEMORY": "987654321"}
     shown = json.dumps(compose("".join(f"{name}={value}\n" for name, value in values.items())))
     assert [name for name, value in values.items() if value not in shown] == []
 
