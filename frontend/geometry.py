@@ -50,7 +50,7 @@ def find_crop(height: int, width: int, orientation: int, spec: InputSpec) -> Cro
         start, stop = 0.0, float(length)
         if spec.crop:  # torchvision's `Resize` and `CenterCrop`
             resized = resized_side(length, (bottom - top, right - left), spec)
-            offset = round((resized - spec.crop) / 2)
+            offset = spec.margin(resized)
             if backwards:
                 offset = resized - spec.crop - offset
             start, stop = offset * length / resized, (offset + spec.crop) * length / resized

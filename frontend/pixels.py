@@ -65,10 +65,7 @@ def _resized_then_cropped(picture: Image.Image, spec: InputSpec) -> Pixels:
     """torchvision's `Resize` and `CenterCrop`, to the bit. The latter pads with black, and `pad` with the mean."""
     if spec.crop:
         width, height = (resized_side(side, picture.size, spec) for side in picture.size)
-        left, top = (
-            round((side - spec.crop) / 2) if side > spec.crop else -((spec.crop - side) // 2)
-            for side in (width, height)
-        )
+        left, top = (spec.margin(side) if side > spec.crop else -((spec.crop - side) // 2) for side in (width, height))
         resized = (picture.convert("L") if spec.grey else picture).resize((width, height), _filter(spec))
         fill = tuple(round(255 * value) for value in spec.mean) if spec.pad else 0
         picture = Image.new("RGB", (spec.crop, spec.crop), fill)

@@ -68,6 +68,7 @@ class InputSpec:
     exact: bool = False  # the whole image is decoded to pixels, and resized and cropped by torchvision's very steps
     pad: bool = False  # the long side is resized to `resize`, and the rest of the crop has the colour `mean`
     grey: bool = False  # the network sees only luma, so an `exact` resize is of Pillow's mode L
+    round_down: bool = False  # a crop that cannot lie in the very middle lies left of it and above, as in transformers
     box: Annotated[Box | None, Field(exclude=True)] = None  # one request's: this part stands for the whole image
 
     def __post_init__(self) -> None:
@@ -88,6 +89,10 @@ class InputSpec:
     def with_grid(self, rows: int, columns: int) -> "InputSpec":
         """The same crop under another number of blocks."""
         return replace(self, scales=tuple(replace(scale, grid=(rows, columns)) for scale in self.scales))
+
+    def margin(self, resized: int) -> int:
+        """How many pixels of a resized side lie before the crop."""
+        return (resized - self.crop) // 2 if self.round_down else round((resized - self.crop) / 2)
 
     def uncropped(self) -> "InputSpec":
         """The same grid over all of the image, which is squashed to a square unless the model pads it."""

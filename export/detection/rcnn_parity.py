@@ -13,7 +13,7 @@ from ...runtime.backends.onnxruntime import run_session
 from ...runtime.bundle.parity import TOLERANCE, KnownAnswer
 from ..parity import cpu_session
 
-STRAYS = 0.05  # the share of an image's objects, on either side, that may have no twin
+STRAYS = 0.05  # the share of an image's objects, on either side, that may have no match
 
 
 def check_objects(path: Path, example: KnownAnswer) -> float:

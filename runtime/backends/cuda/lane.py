@@ -29,7 +29,7 @@ def call(function: Callable[..., tuple], *arguments: object) -> Any:
 
 @dataclass(frozen=True)
 class Buffer:
-    """An array in pinned memory, and its twin on the GPU. The first axis is the batch."""
+    """An array in pinned memory, and its copy on the GPU. The first axis is the batch."""
 
     host: np.ndarray
     address: int
