@@ -37,6 +37,12 @@ class Child:
             stderr=subprocess.PIPE if report else None,
             errors="replace",
         )
+        with contextlib.suppress(OSError):  # if memory runs out, Linux then ends the child and not its parent
+            Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
 
     def lower_priority(self) -> None:
         with contextlib.suppress(psutil.NoSuchProcess):

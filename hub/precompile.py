@@ -1,6 +1,7 @@
 """Compiles the kernels into the cache on other cores, while a first start downloads and converts its model.
 
-Numba compiles one function at a time in a process, so the front end and the numba backend get a process each.
+Numba compiles one function at a time in a process. The front end takes longest, so it has a core to itself, and the
+numba backend takes the one that the conversion leaves.
 """
 
 import contextlib
@@ -12,15 +13,21 @@ from ..common.child import BuildFailed, Child, run_as_child
 from ..common.host import core_count
 
 log = logging.getLogger("dcformer.hub")
-MODULES = ("dcformer.frontend.image", "dcformer.runtime.backends.numba.kernels.dispatch")  # each has a `warm_up`
+FRONT_END, NUMBA_BACKEND = "dcformer.frontend.image", "dcformer.runtime.backends.numba.kernels.dispatch"
+
+
+def _start(module: str) -> Child:
+    """`module` has a `warm_up`."""
+    return Child("dcformer.hub.precompile", module, report=lambda line: log.debug("%s", line))
 
 
 @contextlib.contextmanager
 def compiling_meanwhile() -> Iterator[None]:
-    modules = MODULES if core_count() > 1 else ()
-    children = [Child("dcformer.hub.precompile", name, report=lambda line: log.debug("%s", line)) for name in modules]
+    children = [_start(FRONT_END)] if core_count() > 1 else []
     try:
         yield
+        if any(child.is_running for child in children):
+            children.append(_start(NUMBA_BACKEND))
     except BaseException:
         for child in children:
             child.kill()

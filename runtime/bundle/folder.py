@@ -25,8 +25,13 @@ def _damaged(folder: Path, cause: str) -> BadBundle:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
-    """Through Python's own file, so that a full disk is an `OSError` and the umask holds."""
-    path.write_bytes(safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in tensors.items()}))
+    path.touch()
+    mode = path.stat().st_mode  # the library's own file is for its owner alone
+    try:
+        safetensors.numpy.save_file({name: np.ascontiguousarray(array) for name, array in tensors.items()}, path)
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error)) from error
+    path.chmod(mode)
 
 
 def checksums_in(folder: Path, pattern: str = "*") -> dict[str, str]:
