@@ -84,14 +84,14 @@ class Container(Service):
     def logs(self):
         return logs(self.name)
 
-    def answers(self, path):
+    def is_ready(self):
         with contextlib.suppress(httpx.TransportError):
-            return self.client.get(path).status_code == 200
-        assert self.inspect()["State"]["Running"], self.logs()
+            return self.client.get("/readyz").status_code == 200
         return False
 
     def wait_until_ready(self):
-        wait_until(lambda: self.answers("/readyz"), 240, pause=0.5)
+        wait_until(lambda: self.is_ready() or not self.inspect()["State"]["Running"], 240, pause=0.5)
+        assert self.is_ready(), self.logs()
         return self
 
     def answer(self, task, image):
@@ -172,9 +172,9 @@ def test_the_cpu_image_is_small_and_holds_no_torch(image):
 
 
 def test_openvino_runs_with_what_is_left_of_it(image):
-    code = """import openvino as ov, openvino.opset13 as ops
-x = ops.parameter([1])
-print(ov.compile_model(ov.Model([ops.relu(x)], [x]), "CPU")([[3.0]])[0].item())"""
+    code = """import numpy, openvino as ov, openvino.opset13 as ops
+x = ops.parameter([], ov.Type.f32)
+print(ov.compile_model(ov.Model([ops.relu(x)], [x]), "CPU")(numpy.array(3, "f"))[0].item())"""
     assert podman("run", "--rm", "--network=none", "--entrypoint=python", image, "-c", code) == "3.0"
 
 
@@ -223,7 +223,7 @@ class TestTheDefaultServiceInOneCoreAndOneGigabyte:
     def test_sigterm_lets_a_request_finish_and_it_starts_again(self, compose, container, tiger):
         with container.begin_upload(len(tiger), tiger[:1000]) as upload, ThreadPoolExecutor() as pool:
             stopping = pool.submit(compose, "stop", "cpu")
-            wait_until(lambda: not container.answers("/readyz"))
+            wait_until(lambda: not container.is_ready())
             upload.sendall(tiger[1000:])
             assert read_reply(upload).json()["predictions"][0]["label"] == "tiger"
             stopping.result()
@@ -303,7 +303,7 @@ def test_with_no_gpu_up_stops_with_one_line(image, tmp_path, target):
     with checkout(tmp_path, image if target == "cpu" else build("gpu"), "gpu") as compose:
         ended = compose(*UP, check=False)
         (line,) = logs(f"{PROJECT}-gpu-check-1").splitlines()
-        assert ended.returncode and line in ended.stdout and line.endswith("docker compose up cpu")
+        assert ended.returncode and line in ended.stdout + ended.stderr and line.endswith("docker compose up cpu")
         assert compose("ps", "--quiet", "--status", "running", "--status", "restarting").stdout == ""
 
 
