@@ -9,8 +9,3 @@ class BadBenchData(DCFormerError):
 
 class BenchFailed(DCFormerError):
     code = "bench_failed"
-
-
-def in_short(error: Exception) -> str:
-    """A library's error on one line."""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from .errors import BackendUnavailable
 
-_EXPORT = ("torch", "torchvision", "timm", "onnxscript", "onnxruntime", "matplotlib")
+_EXPORT = ("torch", "torchvision", "timm", "transformers", "onnxscript", "onnxruntime", "matplotlib")
 _TRAIN = (*_EXPORT, "tensorboard")
 MODULES = {  # that each extra brings; for a module in several, the first is named unless the caller knows better
     "onnxruntime": ("onnxruntime",),

@@ -57,12 +57,19 @@ class VitShape:
     nonlinearity: Literal["gelu", "quick_gelu"] = "gelu"
     layer_scale: float | None = None
     pre_norm: bool = False  # one more norm, before the first block, as CLIP has
+    prefix: int = 1  # tokens before the patches: the class token, and DeiT's second for distillation
+    pooling: Literal["class", "both", "class_and_mean"] = "class"  # "both" of DeiT's; the mean is of the patches
     kind: Literal["vit"] = "vit"
+
+    def pooled(self, tokens: int) -> tuple[tuple[int, int], ...]:
+        """The first token and the length of each run whose mean the head reads."""
+        second = {"both": (1, 1), "class_and_mean": (self.prefix, tokens - self.prefix)}.get(self.pooling)
+        return ((0, 1), second) if second else ((0, 1),)
 
 
 @dataclass(frozen=True)
 class TimmShape:
-    """Any of timm's networks, whole, with its own stem and head."""
+    """Any of timm's networks, or of transformers', whole, with its own stem and head."""
 
     name: str
     arguments: dict[str, Any] = field(default_factory=dict, hash=False)

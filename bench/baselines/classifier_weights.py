@@ -9,8 +9,9 @@ import numpy as np
 from ...common.files import checksum
 from ...common.host import core_count
 from ...models.presets import DEFAULT, PRESETS, Preset, weights_of
+from ...models.weights.errors import in_short
 from ...models.weights.sources import SWIN_T_WEIGHTS
-from ..errors import BenchFailed, in_short
+from ..errors import BenchFailed
 from ..evaluation.quality import Check
 from .baseline import ONNX_GRAPH, Baseline, Outputs
 from .classifier import RECIPE, Preprocessing, RgbModel
@@ -21,7 +22,7 @@ SWIN_T = SWIN_T_WEIGHTS.repository.removeprefix("timm/")
 
 def original_preset(provenance: str) -> Preset:
     """The preset whose RGB weights a bundle was converted from. Any other bundle is raced against Swin-T."""
-    presets = {name: preset for name, preset in PRESETS.items() if isinstance(preset, Preset) and preset.source}
+    presets = {name: each for name, each in PRESETS.items() if isinstance(each, Preset) and each.task == "classify"}
     converted = (each for each in presets.values() if each.provenance.partition(",")[0] == provenance.partition(",")[0])
     return next(converted, presets[DEFAULT])
 

@@ -23,7 +23,7 @@ def table_row(picture: GpuPicture, spec: InputSpec) -> list[float]:
     row: list[float] = [picture.address, picture.pitch, picture.plane, turn > 4]
     for side, flipped in ((picture.height, turn in (3, 4, 6, 7)), (picture.width, turn in (2, 3, 7, 8))):
         resized = int(spec.resize * side / min(picture.height, picture.width))
-        start, length = round((resized - spec.crop) / 2) * side / resized, spec.crop * side / resized
+        start, length = spec.margin(resized) * side / resized, spec.crop * side / resized
         row += (int(side), side - start, -length) if flipped else (int(side), start, length)
     return row
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from ...common.errors import DCFormerError
 from ...common.host import core_count, release_memory
+from ...models.weights.errors import in_short
 from ..baselines.baseline import Baseline, Outputs
 from ..baselines.runtimes import REFERENCE, RUNTIMES, TUNED, Mode, Runtime, open_network
-from ..errors import BadBenchData, BenchFailed, in_short
+from ..errors import BadBenchData, BenchFailed
 from ..evaluation.quality import Check
 from ..progress import Show
 from ..samples import spread

@@ -10,7 +10,8 @@ from torchvision.ops.feature_pyramid_network import FeaturePyramidNetwork, LastL
 
 from ..build import build
 from ..dcformer import DCFormer
-from ..weights.trained import BadCheckpoint, Trained
+from ..weights.errors import BadCheckpoint
+from ..weights.trained import Trained
 from .design import Design
 from .finder import Finder
 from .proposals import Voter

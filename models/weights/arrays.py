@@ -11,9 +11,9 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from ...frontend.spec import InputSpec
+from ...frontend.spec import InputSpec, Scale, low_square
 from ..affine import affine_front, to_pixels
-from ..architecture import Architecture, BadArchitecture, Front, SwinShape, Transformer, VitShape
+from ..architecture import PATCH, Architecture, BadArchitecture, Front, SwinShape, Transformer, VitShape
 
 NamedArrays = dict[str, np.ndarray]
 _TABLE, _POSITIONS = "relative_position_bias_table", "pos_embed"
@@ -38,7 +38,7 @@ class Weights:
 
     @property
     def classes(self) -> int:
-        return len(self.arrays["head.bias"])
+        return len(self.arrays.get("head.bias", ()))
 
 
 def fold_stem(weight: np.ndarray, bias: np.ndarray, spec: InputSpec) -> tuple[np.ndarray, np.ndarray]:
@@ -74,10 +74,13 @@ def resized(name: str, array: np.ndarray, wanted: tuple[int, ...]) -> np.ndarray
         needs = math.isqrt(wanted[0])  # each offset keeps its bias, and new ones take the nearest
         nearest = np.clip(np.arange(needs) - (needs - has) // 2, 0, has - 1)
         return array[(nearest[:, None] * has + nearest).ravel()]
-    if name.endswith(_POSITIONS) and array.ndim == 3 and (has := math.isqrt(array.shape[1])) ** 2 == array.shape[1] - 1:
-        identity, needs = Image.fromarray(np.eye(has, dtype=np.float32)), math.isqrt(wanted[1] - 1)
+    if name.endswith(_POSITIONS) and array.ndim == 3:
+        has, needs = (math.isqrt(tokens - 1) for tokens in (array.shape[1], wanted[1]))
+        if (prefix := wanted[1] - needs**2) != array.shape[1] - has**2:
+            return array
+        identity = Image.fromarray(np.eye(has, dtype=np.float32))
         resize = np.asarray(identity.resize((has, needs), Image.Resampling.BICUBIC))  # timm's filter, as a matrix
-        return np.concatenate([array[:, :1], np.kron(resize, resize) @ array[:, 1:]], 1)
+        return np.concatenate([array[:, :prefix], np.kron(resize, resize) @ array[:, prefix:]], 1)
     return array
 
 
@@ -89,7 +92,7 @@ def _fitted(arrays: NamedArrays, architecture: Architecture) -> NamedArrays:
         if isinstance(shape, SwinShape) and name.endswith(_TABLE):
             return (2 * shape.window - 1) ** 2, array.shape[-1]
         if isinstance(shape, VitShape) and name.endswith(_POSITIONS):
-            return 1, 1 + math.prod(architecture.tokens), array.shape[-1]
+            return 1, shape.prefix + math.prod(architecture.tokens), array.shape[-1]
         return array.shape
 
     return {name: resized(name, array, wanted(name, array)) for name, array in arrays.items()}
@@ -111,11 +114,21 @@ def from_rgb(rgb: Mapping[str, np.ndarray], architecture: Architecture) -> Named
     return _fitted(arrays, architecture)
 
 
+def half_band(spec: InputSpec, shape: SwinShape | VitShape) -> InputSpec | None:
+    """The same crop as the low square of blocks twice as large. None if it is not made of whole tokens."""
+    patch = shape.patch if isinstance(shape, VitShape) else PATCH
+    side = math.gcd(patch, PATCH)  # a patch is whole blocks
+    blocks, rest = divmod(spec.crop, side)
+    if rest or blocks % (1 << len(shape.depths) - 1):  # an odd grid is padded before a merge
+        return None
+    return replace(spec, scales=(Scale(2 * side, side, (blocks, blocks), low_square(side)),))
+
+
 def converted(rgb: Mapping[str, np.ndarray], spec: InputSpec, shape: Transformer) -> Weights:
-    """A Swin or a ViT with its head, ready to serve. `spec` holds the low square of each block."""
+    """A Swin or a ViT with its head, if it has one, ready to serve. `spec` holds the low square of each block."""
     architecture = Architecture(spec, shape, Front(tau=spec.scales[0].block // spec.scales[0].samples))
     arrays = from_rgb(rgb, architecture)
-    if not {"stem.weight", "head.bias"} <= arrays.keys():
+    if "stem.weight" not in arrays or ("head.weight" in arrays) != ("head.bias" in arrays):
         raise BadArchitecture("expected a network that embeds square RGB patches, and ends in one linear layer")
     return with_front_folded(Weights(architecture, arrays))
 

@@ -1,5 +1,6 @@
 """A timm checkpoint on this machine, as timm's own network."""
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,12 +14,14 @@ from torch import Tensor
 
 from ..backbones.timm import timm_config
 from ..options import TIMM
+from .errors import BadCheckpoint, in_short
 from .original import CROP_MODES, Original
 from .pretrained import timm_pretrained
 from .recipe import TimmRecipe, read_recipe
 from .saved import State, read_saved, weights_in, with_head
-from .trained import BadCheckpoint
+from .torchvision_names import torchvision_name
 
+log = logging.getLogger(__name__)
 FILES = ("model.safetensors", "pytorch_model.bin", "model_best.pth.tar")  # as timm names them in a folder
 _SWINS = {(96, 6): "tiny", (96, 18): "small", (128, 18): "base", (192, 18): "large"}  # by width, and third depth
 _RGB = tuple[float, float, float]
@@ -76,7 +79,7 @@ def load_checkpoint(path: Path, hints: Hints) -> TimmModel:
         network = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
     except Exception as error:  # timm's converters of old checkpoints each fail in a way of their own
         raise BadCheckpoint(
-            f"{path} does not fit {name} ({_short(error)}); name the right --architecture and --model-kwargs"
+            f"{path} does not fit {name} ({in_short(error)}); name the right --architecture and --model-kwargs"
         ) from error
     for key, tensor in network.state_dict().items():  # timm resizes some in silence
         if key in state and state[key].numel() != tensor.numel():
@@ -127,10 +130,6 @@ def _first(names: Any) -> str:
     return names[0] if isinstance(names, list | tuple) else names
 
 
-def _short(error: Exception) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())[:200]
-
-
 def _recognised(path: Path, state: Mapping[str, Tensor]) -> str:
     """Swins are all fed alike. ViTs of one shape are not, so a guess could be wrong in silence."""
     table = state.get("layers.0.blocks.0.attn.relative_position_bias_table")
@@ -139,6 +138,9 @@ def _recognised(path: Path, state: Mapping[str, Tensor]) -> str:
         windows = {13**2: "window7_224", 23**2: "window12_384"}
         if len(table) in windows:
             return f"swin_{size}_patch4_{windows[len(table)]}"
+    if name := torchvision_name(state):
+        log.warning("taking it as torchvision's %s; if timm trained it, give its name with --architecture", name)
+        return name
     raise BadCheckpoint(
         f"{path} does not say what it is; give the name that timm made it from, such as "
         "--architecture vit_base_patch16_224.augreg_in21k"

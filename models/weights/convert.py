@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...frontend.spec import InputSpec
 from ..architecture import BadArchitecture, TimmShape, Transformer
+from ..backbones.timm import TimmClassifier
 from ..build import build
 from ..classifier import Classifier
 from ..dcformer import DCFormer
@@ -57,6 +58,16 @@ def folded(model: Classifier) -> Classifier:
     """With its front moved into its stem, where that can be done."""
     weights = Weights.of(model)
     return model.eval() if (plain := with_front_folded(weights)) is weights else as_model(plain)
+
+
+def without_head(model: Classifier) -> Classifier:
+    """It gives what its head would read."""
+    if isinstance(model, TimmClassifier):
+        model.backbone.reset_classifier(0)
+        model.classes = 0
+        return model
+    arrays = Weights.of(model).arrays
+    return as_model(Weights(model.architecture, {key: x for key, x in arrays.items() if not key.startswith("head.")}))
 
 
 def with_window(model: DCFormer, window: int) -> DCFormer:

@@ -1,12 +1,14 @@
 """A Swin's or a ViT's arrays as transformers names them, under timm's names. DeiT, DINOv2 and CLIP's tower are ViTs."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from .arrays import NamedArrays
 
-_RENAMED = {  # applied in this order; transformers has renamed its layers since, and loads and saves either
+_RENAMED = {  # transformers 5 has renamed its layers, and loads and saves either form
     r"^(vit|deit|dinov2|swin|vision_model)\.": "",
     r"^embeddings\.(patch_embeddings\.projection|patch_embedding)\.": "patch_embed.proj.",
     r"^embeddings\.norm\.": "patch_embed.norm.",
@@ -27,22 +29,23 @@ _RENAMED = {  # applied in this order; transformers has renamed its layers since
     r"\.intermediate\.dense\.": ".mlp.fc1.",
     r"\.output\.dense\.": ".mlp.fc2.",
     r"\.layer_scale(\d)\.lambda1$": r".ls\1.gamma",
+    r"^layers\.(\d+)\.downsample": lambda found: f"layers.{int(found[1]) + 1}.downsample",  # timm's starts a stage
 }
 _UNUSED = re.compile(r"(mask_token|position_ids|^logit_(scale|bias))$|^(text_model|text_projection)\.")
-_MERGE = re.compile(r"^layers\.(\d+)(?=\.downsample)")
 
 
-def _renamed(name: str) -> str:
-    for theirs, ours in _RENAMED.items():
+def renamed(name: str, rules: Mapping[str, Any]) -> str:
+    """After each substitution in turn."""
+    for theirs, ours in rules.items():
         name = re.sub(theirs, ours, name)
-    return _MERGE.sub(lambda found: f"layers.{int(found[1]) + 1}", name)  # timm's merge starts the next stage
+    return name
 
 
 def with_timm_names(arrays: NamedArrays) -> NamedArrays:
     """Arrays that have timm's names already stay as they are."""
     if not any("embeddings.patch_embedding" in name for name in arrays):
         return arrays
-    ours = {_renamed(name): array for name, array in arrays.items() if not _UNUSED.search(name)}
+    ours = {renamed(name, _RENAMED): array for name, array in arrays.items() if not _UNUSED.search(name)}
     for attention in [name.removesuffix(".q.weight") for name in ours if name.endswith(".attn.q.weight")]:
         weights = [ours.pop(f"{attention}.{part}.weight") for part in "qkv"]
         biases = [ours.pop(f"{attention}.{part}.bias", np.zeros(len(weights[0]), np.float32)) for part in "qkv"]

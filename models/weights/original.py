@@ -1,6 +1,7 @@
-"""A timm network with its own preprocessing, which a conversion is compared with, and that preprocessing as a spec."""
+"""An RGB network with its own preprocessing, which a conversion is compared with, and that preprocessing as a spec."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self, get_args
 
@@ -20,6 +21,7 @@ CROP_MODES = {"crop": "center", "squash": "squash", "pad": "border"}  # `--fit`,
 class Original:
     network: Any
     config: dict[str, Any]  # as `timm.data.resolve_data_config` gives it
+    transform: Callable[[Image.Image], Tensor] | None = None  # its own, where timm's is not
 
     def __post_init__(self) -> None:
         config, (channels, height, width) = self.config, self.config["input_size"]
@@ -36,7 +38,7 @@ class Original:
         config = {
             "input_size": (3, spec.crop, spec.crop),
             "crop_pct": spec.crop / (spec.resize + 0.5),  # timm rounds the resize down
-            "crop_mode": "squash" if spec.stretch else "center",
+            "crop_mode": "border" if spec.pad else "squash" if spec.stretch else "center",
             "interpolation": spec.filter,
         }
         return cls(network, config | {"mean": spec.mean, "std": spec.std})
@@ -73,6 +75,6 @@ class Original:
 
     @torch.no_grad()
     def on_picture(self, picture: Image.Image) -> Tensor:
-        """Logits for a whole upright picture, through timm's own transform."""
-        transform: Any = create_transform(**self.config)
+        """Logits for a whole upright picture, through its own transform."""
+        transform: Any = self.transform or create_transform(**self.config)
         return self.network(transform(picture.convert("L" if self.is_grey else "RGB"))[None])[0]

@@ -13,7 +13,8 @@ from ..options import TIMM
 from ..presets import Preset, weights_of
 from .arrays import converted
 from .convert import as_model, load_rgb, tensors_of
-from .published import download_failure, published_arrays, with_timm_names
+from .names import with_timm_names
+from .published import download_failure, published_arrays, rgb_arrays
 from .sources import Pretrained
 
 
@@ -36,13 +37,13 @@ def rgb_network(source: Pretrained) -> Any:
 
 def pretrained(preset: Preset) -> DCFormer:
     assert not isinstance(preset.shape, TimmShape)
-    return as_model(converted(with_timm_names(published_arrays(weights_of(preset))), preset.spec, preset.shape))
+    return as_model(converted(rgb_arrays(weights_of(preset), preset.architecture), preset.spec, preset.shape))
 
 
 def load_pretrained(model: Classifier, source: Pretrained) -> None:
     """Everything but the head."""
     if isinstance(model, DCFormer):
-        return load_rgb(model, with_timm_names(published_arrays(source)))
+        return load_rgb(model, rgb_arrays(source, model.architecture))
     assert isinstance(model, TimmClassifier)
     if model.name.partition(".")[0] != source.repository.removeprefix(TIMM).partition(".")[0]:
         raise BadArchitecture(f"{source.repository} holds no weights for {model.name}; train it with --from-scratch")

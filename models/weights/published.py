@@ -1,13 +1,12 @@
 """Fetches published weights from the Hugging Face hub, and reads them as arrays. It needs no torch."""
 
 import logging
-import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-import numpy as np
 import safetensors.numpy
 from huggingface_hub.constants import HF_HUB_CACHE
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled
@@ -15,25 +14,13 @@ from huggingface_hub.utils.tqdm import tqdm
 
 from ...common.errors import DCFormerError
 from ...common.files import CacheUnwritable, cache_folder, checksum, write_in_cache
+from ..architecture import Architecture
 from .arrays import NamedArrays
+from .names import with_dinov2_positions, with_timm_names
 from .sources import Pretrained
 
 log = logging.getLogger(__name__)
 WEIGHTS = "model.safetensors"
-_VIT_NAMES = {  # from transformers' to timm's
-    "vit.embeddings.patch_embeddings.projection": "patch_embed.proj",
-    "vit.embeddings.position_embeddings": "pos_embed",
-    "vit.embeddings.": "",
-    "vit.encoder.layer": "blocks",
-    "vit.layernorm": "norm",
-    "classifier": "head",
-    "layernorm_before": "norm1",
-    "layernorm_after": "norm2",
-    "attention.output.dense": "attn.proj",
-    "attention.attention": "attn",
-    "intermediate.dense": "mlp.fc1",
-    "output.dense": "mlp.fc2",
-}
 
 
 class DownloadFailed(DCFormerError):
@@ -73,6 +60,17 @@ def download_failure(repository: str, error: Exception) -> DownloadFailed:
     )
 
 
+def from_hub(repository: str, fetch: Callable[[Path], str]) -> str:
+    """Call `fetch` with the Hugging Face cache, or with one that can be written."""
+    usual = Path(HF_HUB_CACHE)
+    try:
+        return write_in_cache(fetch, cache_folder() / "huggingface" if usual.parts[:1] == ("~",) else usual)  # no home
+    except CacheUnwritable:
+        raise
+    except Exception as error:  # the hub's client lets its HTTP library's errors through
+        raise download_failure(repository, error) from error
+
+
 def download(source: Pretrained) -> Path:
     """The weights' file in the Hugging Face cache."""
 
@@ -92,13 +90,7 @@ def download(source: Pretrained) -> Path:
             tqdm_class=None if sys.stderr.isatty() else _Lines,
         )
 
-    usual = Path(HF_HUB_CACHE)
-    try:
-        path = write_in_cache(fetch, cache_folder() / "huggingface" if usual.parts[:1] == ("~",) else usual)  # no home
-    except CacheUnwritable:
-        raise
-    except Exception as error:  # the hub's client lets its HTTP library's errors through
-        raise download_failure(source.repository, error) from error
+    path = from_hub(source.repository, fetch)
     if not is_right(path):
         raise DownloadFailed(f"what the hub sent for {source.repository} does not match its checksum; try again")
     return Path(path)
@@ -108,16 +100,10 @@ def published_arrays(source: Pretrained) -> NamedArrays:
     return safetensors.numpy.load_file(download(source))
 
 
-def with_timm_names(arrays: NamedArrays) -> NamedArrays:
-    """A classifier's arrays, which may be named as transformers names a ViT's."""
-    if "vit.layernorm.bias" not in arrays:
-        return arrays
-    theirs = re.compile("|".join(map(re.escape, _VIT_NAMES)))
-    ours = {theirs.sub(lambda found: _VIT_NAMES[found[0]], name): array for name, array in arrays.items()}
-    for name in [name for name in ours if ".query." in name]:
-        parts = [ours.pop(name.replace("query", part)) for part in ("query", "key", "value")]
-        ours[name.replace("query", "qkv")] = np.concatenate(parts)
-    return ours
+def rgb_arrays(source: Pretrained, architecture: Architecture) -> NamedArrays:
+    """A Swin's or a ViT's under timm's names, for that architecture."""
+    rgb = with_timm_names(published_arrays(source))
+    return with_dinov2_positions(rgb, architecture.tokens[0]) if "/dinov2" in source.repository else rgb
 
 
 def imagenet_1k_labels() -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from .trained import BadCheckpoint
+from .errors import BadCheckpoint
 
 CONFIG, ARGS = "config.json", "args.yaml"  # beside the weights
 _LABELS = ("label_names", "id2label", "class_to_idx", "idx_to_class", "classes", "class_names", "labels")

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from .trained import BadCheckpoint
+from .errors import BadCheckpoint
 
 log = logging.getLogger(__name__)
 State = dict[str, Tensor]
@@ -27,6 +27,11 @@ _PLAIN_DATA: list[Any] = [  # that scripts save beside the weights: their option
 
 
 def read_saved(path: Path) -> dict[str, Any]:
+    if path.suffix.lower() == ".onnx":
+        raise BadCheckpoint(
+            f"{path} is an ONNX graph, which says neither how it is fed nor what its classes are; export takes what it "
+            "was made from: a state dict of timm's or torchvision's, a save_pretrained folder, or hf:OWNER/NAME"
+        )
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
@@ -49,7 +54,7 @@ def weights_in(path: Path, saved: Mapping[str, Any]) -> tuple[State, State]:
     if not tensors:
         raise BadCheckpoint(f"{path} holds no model's weights; give a state dict, or a finished run's folder")
     if any("embeddings.patch_embeddings" in name for name in tensors):
-        raise BadCheckpoint(f"expected a checkpoint of timm's, and {path} is in the format of transformers")
+        raise BadCheckpoint(f"{path} is a model of transformers'; give its folder, with its config.json in it")
     while len({name.partition(".")[0] for name in tensors}) == 1 and all("." in name for name in tensors):
         tensors = {name.partition(".")[2]: each for name, each in tensors.items()}  # such as DDP's "module."
     prefixes = [name.removesuffix(STEM) for name in tensors if name.endswith(STEM)]

@@ -11,20 +11,16 @@ import safetensors.torch
 from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 
-from ...common.errors import DCFormerError
 from ...common.files import check_format, write_atomically
 from ..architecture import Architecture
 from ..build import build
 from ..classifier import Classifier
+from .errors import BadCheckpoint
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest; only a model under a sigmoid needs it
 MODEL = "model.safetensors"
 VALIDATION = "validation.json"
 KEY = "dcformer"  # in the file's metadata
-
-
-class BadCheckpoint(DCFormerError):
-    code = "bad_checkpoint"
 
 
 class _Header(BaseModel):
@@ -34,6 +30,7 @@ class _Header(BaseModel):
     labels: tuple[str, ...] = Field(min_length=1)
     provenance: str
     indices: tuple[int, ...]
+    activation: Literal["softmax", "sigmoid"] = "softmax"
 
 
 @dataclass(frozen=True)
@@ -45,6 +42,7 @@ class Trained:
     state: dict[str, Tensor]
     provenance: str
     indices: Sequence[int] = ()  # a detector's category ids
+    activation: Literal["softmax", "sigmoid"] = "softmax"
 
     @classmethod
     def of(cls, model: Classifier, preset: str, labels: Sequence[str], provenance: str) -> "Trained":
@@ -62,7 +60,8 @@ class Trained:
 
     def save(self, path: Path) -> None:
         """The file appears whole or not at all."""
-        header = {"format_version": FORMAT_VERSION} | {name: getattr(self, name) for name in _Header.model_fields}
+        version = 2 if self.activation == "sigmoid" else 1
+        header = {"format_version": version} | {name: getattr(self, name) for name in _Header.model_fields}
         tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in self.state.items()}
         write_atomically(path, safetensors.torch.save(tensors, {KEY: json.dumps(header)}))
 
@@ -98,7 +97,7 @@ def trained_task(path: Path) -> str | None:
 
 def save_validation(run: Path, files: Iterable[Path]) -> None:
     """Note the images that the run did not train on, so that export can check lower precisions on them."""
-    listed = {"format_version": FORMAT_VERSION, "files": [str(file.absolute()) for file in files]}
+    listed = {"format_version": 1, "files": [str(file.absolute()) for file in files]}
     (run / VALIDATION).write_text(json.dumps(listed))
 
 

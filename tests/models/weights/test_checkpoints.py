@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+import torchvision
 from timm.models._hub import save_for_hf
 from tiny_timm import CLASSES, SWIN, VIT, fine_tuned
 
@@ -17,6 +18,7 @@ from dcformer.models.dcformer import DCFormer
 from dcformer.models.presets import PRESETS
 from dcformer.models.weights.checkpoints import Hints
 from dcformer.models.weights.load import conversion_error, open_classifier, rgb_crop
+from dcformer.models.weights.torchvision_names import torchvision_name
 
 
 def renamed(state, old, new):
@@ -95,6 +97,28 @@ def test_any_other_network_stays_whole(tmp_path, labels, name):
     network = fine_tuned(name)
     model = opened(tmp_path, network.state_dict(), labels=labels, architecture=name).model
     assert type(model) is TimmClassifier and conversion_error(model, network) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "name", ["resnet18", "resnet34", "resnet50", "resnet152", "wide_resnet101_2", "resnext101_32x8d", "densenet161"]
+)
+def test_torchvisions_networks_are_known_by_their_shapes(name):
+    with torch.device("meta"):
+        assert torchvision_name(torchvision.models.get_model(name).state_dict()) == f"{name}.tv_in1k"
+    assert timm.get_pretrained_cfg(f"{name}.tv_in1k").interpolation in ("bilinear", "bicubic")
+
+
+def test_a_resnet_of_torchvisions_needs_only_its_labels(tmp_path, labels):
+    network = torchvision.models.resnet18(num_classes=len(CLASSES)).eval()
+    model = opened(tmp_path, network.state_dict(), labels=labels).model
+    assert (model.spec.resize, model.spec.crop, model.spec.filter) == (256, 224, "bilinear")
+    assert conversion_error(model, network) < 1e-4
+
+
+def test_an_onnx_file_is_called_one(tmp_path):
+    (tmp_path / "model.onnx").write_bytes(b"\x08\x09")
+    with pytest.raises(DCFormerError, match=r"is an ONNX graph.*save_pretrained"):
+        open_classifier(str(tmp_path / "model.onnx"), Hints())
 
 
 def two_layers(state):
