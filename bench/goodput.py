@@ -68,18 +68,23 @@ def main() -> None:
     images = [file.read_bytes() for file in files]
     raise_open_file_limit()
     with started(["dcformer.cli", "serve", *options], arguments.task) as service, Clients() as clients:
-        start = time.monotonic()
-        turn = clients.drive(service.endpoint, files, CLIENTS_A_CORE * core_count(), arguments.seconds)
-        capacity = len(turn.latencies) / (turn.end - start)
-        print(f"Capacity: {capacity:.1f} images a second. Clients give up after {arguments.timeout:g} s.\n")
-        print("| load | answers in time, a second | of capacity | their median wait | refused | gave up |")
-        print("|--:" * 6 + "|")
+
+        def measure_capacity() -> float:
+            start = time.monotonic()
+            turn = clients.drive(service.endpoint, files, CLIENTS_A_CORE * core_count(), arguments.seconds / 2)
+            return len(turn.latencies) / (turn.end - start)
+
+        print("| load | capacity | answers in time, a second | of capacity | their median wait | refused | gave up |")
+        print("|--:" * 7 + "|")
+        after = measure_capacity()
         for load in arguments.loads:
-            run = open_loop(service.endpoint.url, images, load * capacity, arguments.seconds, arguments.timeout)
-            waits = uvloop.run(run)
-            goodput, median = len(waits["200"]) / arguments.seconds, statistics.median(waits["200"] or [0])
-            cells = f"{load:g}×", f"{goodput:.1f}", f"{goodput / capacity:.0%}", f"{median * 1000:.0f} ms"
-            print("|", " | ".join(map(str, (*cells, len(waits["503"]), len(waits["gave up"])))), "|", flush=True)
+            before = after  # a shared machine's speed drifts, so each load is judged by the capacity around it
+            run = open_loop(service.endpoint.url, images, load * before, arguments.seconds, arguments.timeout)
+            waits, after = uvloop.run(run), measure_capacity()
+            capacity, goodput = (before + after) / 2, len(waits["200"]) / arguments.seconds
+            rates = f"{load:g}× | {capacity:.1f} | {goodput:.1f} | {goodput / capacity:.0%}"
+            median = statistics.median(waits["200"] or [0]) * 1000
+            print(f"| {rates} | {median:.0f} ms | {len(waits['503'])} | {len(waits['gave up'])} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -106,9 +106,10 @@ def reply(content: BaseModel, status: int = 200, headers: Mapping[str, str] | No
 
 def only[A: Answer](outcomes: list[A | BaseException]) -> A:
     """The answer to a request of one image, whose error is the request's."""
-    if isinstance(outcomes[0], BaseException):
-        raise outcomes.pop()
-    return outcomes[0]
+    (outcome,) = outcomes
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome
 
 
 def failure(error: BaseException) -> Failure:
