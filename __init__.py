@@ -4,13 +4,23 @@ import os
 from typing import TYPE_CHECKING
 
 from .common.errors import DCFormerError, ImageError
-from .runtime.results import Classification, Detection, Detections, Mask, Prediction
+from .runtime.results import Classification, Detection, Detections, Embedding, Mask, Prediction
 
 if TYPE_CHECKING:
     from .runtime.model import Model
 
 __version__ = "0.2.0"
-__all__ = ["Classification", "DCFormerError", "Detection", "Detections", "ImageError", "Mask", "Prediction", "load"]
+__all__ = [
+    "Classification",
+    "DCFormerError",
+    "Detection",
+    "Detections",
+    "Embedding",
+    "ImageError",
+    "Mask",
+    "Prediction",
+    "load",
+]
 
 # These libraries read their switch when they are imported, which is always after this line.
 for _switch in ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "HF_HUB_DISABLE_TELEMETRY"):

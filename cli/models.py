@@ -18,14 +18,15 @@ def models(
 ) -> None:
     """List the presets with their parameters and GFLOPs, and say which are built."""
     from ..models.options import PAPER_SIZE, ArchitectureOptions
-    from ..models.presets import DEFAULT, DEFAULT_DETECTOR, PRESETS, find_preset
+    from ..models.presets import DEFAULT, DEFAULT_DETECTOR, DEFAULT_EMBEDDER, PRESETS, find_preset
 
     rows = [_row(find_preset(name), ArchitectureOptions(size=size, tau=tau)) for name in names or PRESETS]
     if as_json:
         print(json.dumps({"models": rows}))
         return
+    marks = {DEFAULT: " (default)", DEFAULT_DETECTOR: " (default detector)", DEFAULT_EMBEDDER: " (default to embed)"}
     for row in rows:
-        print(row["name"] + {DEFAULT: " (default)", DEFAULT_DETECTOR: " (default detector)"}.get(row["name"], ""))
+        print(row["name"] + marks.get(row["name"], ""))
         print(f"  {row['summary']}")
         print(f"  size:    {row['parameters'] / 1e6:.1f} M parameters, {row['gflops']:.1f} GFLOPs", end="")
         if (gflops := row["gflops_from_scratch"]) and gflops != row["gflops"]:

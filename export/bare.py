@@ -5,6 +5,7 @@ It needs no torch and traces nothing, so it takes seconds.
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,20 @@ from ..frontend.dct import LEVEL_SHIFT, block_matrix
 from ..frontend.spec import InputSpec
 from ..models.weights.arrays import NamedArrays, Weights
 from ..runtime.bundle.folder import Bundle, checksums_in
-from ..runtime.bundle.manifest import Activation, Graph, Manifest, Outcome, Pass, Tensor, bucket_name
+from ..runtime.bundle.manifest import (
+    EMBEDDING,
+    Activation,
+    Graph,
+    Manifest,
+    Outcome,
+    Pass,
+    Tensor,
+    bucket_name,
+    outcomes,
+)
 from ..runtime.bundle.parity import KNOWN_ANSWERS, KnownAnswer, write_answers
 from ..runtime.network.classifiers import load_classifiers
-from ..runtime.network.reference import logits
+from ..runtime.network.reference import output
 from .classifier.network import write_network
 from .detection.network import write_detr_network
 from .parity import SAMPLES
@@ -44,28 +55,44 @@ def write_bare_classifier(
     gate: Mapping[str, Outcome],
     activation: Activation = "softmax",
 ) -> None:
+    fields = {"task": "classify", "weights": provenance, "activation": activation, "labels": tuple(labels)}
+    _write_transformer(folder, passes, _port("logits", len(labels)), gate, fields)
+
+
+def write_bare_embedder(
+    folder: Path, weights: Weights, provenance: str, gate: Mapping[str, Outcome] | None = None
+) -> None:
+    """`weights` have no head, or a projection as their head."""
+    gives = _port(EMBEDDING, len(weights.arrays.get("head.bias", weights.arrays["backbone.norm.bias"])))
+    fields = {"task": "embed", "weights": provenance}
+    _write_transformer(folder, [(Pass(graph="coefficients"), weights)], gives, outcomes(dict(gate or {})), fields)
+
+
+def _write_transformer(
+    folder: Path,
+    passes: Sequence[tuple[Pass, Weights]],
+    gives: Tensor,
+    gate: Mapping[str, Outcome],
+    fields: dict[str, Any],
+) -> None:
     """Its known answers come from NumPy in float32. They settle at load whatever `gate` leaves unchecked."""
     specs = {step.graph: weights.architecture.spec for step, weights in passes}
-    outputs = (_port("logits", len(labels)),)
     manifest = Manifest(
-        task="classify",
-        weights=provenance,
         graphs={
-            name: Graph(inputs=(_port("coefficients", *spec.shape),), outputs=outputs, spec=spec)
+            name: Graph(inputs=(_port("coefficients", *spec.shape),), outputs=(gives,), spec=spec)
             for name, spec in specs.items()
         },
         passes=tuple(step for step, _ in passes),
-        activation=activation,
         network=write_network({step.graph: weights for step, weights in passes}, folder),
         gate=dict(gate),
         checksums=checksums_in(folder),
-        labels=tuple(labels),
+        **fields,
     )
     answers = {}
     for name, network in load_classifiers(Bundle(folder, manifest)).items():
         images = _made_up(specs[name])
-        expected = np.stack([logits(network, image) for image in images])
-        answers[name] = KnownAnswer({"coefficients": images}, {"logits": expected})
+        expected = np.stack([output(network, image) for image in images])
+        answers[name] = KnownAnswer({"coefficients": images}, {gives.name: expected})
     write_answers(folder, answers)
     checksums = manifest.checksums | checksums_in(folder, KNOWN_ANSWERS)
     Bundle(folder, manifest.model_copy(update={"checksums": checksums})).write_manifest()

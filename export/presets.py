@@ -11,17 +11,22 @@ from ..models.detr.convert import from_transformers
 from ..models.detr.preset import DetrPreset
 from ..models.presets import TUNING, AnyPreset, Preset, weights_of
 from ..models.weights.arrays import NamedArrays, Weights, changed, converted, in_windows_of
-from ..models.weights.published import imagenet_1k_labels, published_arrays, with_timm_names
+from ..models.weights.published import imagenet_1k_labels, published_arrays, rgb_arrays
 from ..runtime.bundle.early_exit import MIN_CORRECTED_SCORE
-from ..runtime.bundle.manifest import GATED, Pass
-from .bare import write_bare_classifier, write_bare_detr
+from ..runtime.bundle.manifest import GATED, NUMBA, NUMBA_AVX2, Pass
+from .bare import write_bare_classifier, write_bare_detr, write_bare_embedder
 from .classifier.tuning import Tuning
 
 
-def preset_passes(preset: Preset, tuning: Tuning, rgb: NamedArrays | None = None) -> list[tuple[Pass, Weights]]:
-    """The draft, if it has one, and then the full model. `rgb` stands in for the published weights."""
+def preset_weights(preset: Preset, rgb: NamedArrays | None = None) -> Weights:
+    """`rgb` stands in for the published weights."""
     assert not isinstance(preset.shape, TimmShape)
-    full = converted(with_timm_names(rgb or published_arrays(weights_of(preset))), preset.spec, preset.shape)
+    return converted(rgb or rgb_arrays(weights_of(preset), preset.architecture), preset.spec, preset.shape)
+
+
+def preset_passes(preset: Preset, tuning: Tuning, rgb: NamedArrays | None = None) -> list[tuple[Pass, Weights]]:
+    """The draft, if it has one, and then the full model."""
+    full = preset_weights(preset, rgb)
     passes = [(Pass(graph="coefficients"), full)]
     if preset.draft:
         draft = in_windows_of(full, preset.draft.window)
@@ -47,6 +52,9 @@ def write_bare_preset(preset: AnyPreset, folder: Path) -> None:
         arrays, ranges = detr_arrays(preset), detr_ranges(preset)
         return write_bare_detr(folder, arrays, ranges, preset.spec, preset.buckets, CATEGORIES, preset.provenance)
     assert isinstance(preset, Preset)  # no other kind has weights
+    if preset.task == "embed":  # the tests hold it to the gate
+        gate = dict.fromkeys((NUMBA, NUMBA_AVX2), "passed")
+        return write_bare_embedder(folder, preset_weights(preset), preset.provenance, gate)
     outcome = "passed" if preset.tuning else "unchecked"  # the tests hold tuned presets to the gate
     passes = preset_passes(preset, tuning_of(preset))
     write_bare_classifier(folder, passes, imagenet_1k_labels(), preset.provenance, dict.fromkeys(GATED, outcome))

@@ -1,5 +1,7 @@
 """Made-up pictures, for checks and timings on a machine that has no photos."""
 
+from pathlib import Path
+
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -14,3 +16,10 @@ def dead_leaves(width: int, height: int, seed: int) -> Image.Image:
         colour = np.clip(random.normal(120, 50) + tint + random.normal(0, 15, 3), 0, 255).astype(int)
         draw.circle(tuple(random.uniform(0, (width, height))), radius, fill=tuple(colour.tolist()))
     return picture
+
+
+def made_up_files(folder: Path, count: int = 16) -> list[Path]:
+    files = [folder / f"{seed}.jpg" for seed in range(count)]
+    for seed, file in enumerate(files):
+        dead_leaves(500, 375, 100 + seed).save(file, quality=90)
+    return files

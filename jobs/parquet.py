@@ -41,6 +41,8 @@ def _columns(result: type[BaseModel]) -> list[tuple[str, pa.DataType]]:
 
 
 def _arrow_type(kind: Any) -> pa.DataType:
+    if kind == list[float]:  # an embedding, as vector stores take it
+        return pa.list_(pa.float32())
     if elements := get_args(kind):
         return pa.list_(_arrow_type(elements[0]))
     return _SCALARS[kind] if kind in _SCALARS else pa.struct(_columns(kind))

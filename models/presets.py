@@ -6,7 +6,7 @@ from typing import Literal
 
 from ..common.errors import DCFormerError
 from ..frontend.spec import Channel, InputSpec, Scale, low_square, zigzag
-from .architecture import BACKBONES, Architecture, Front, Shape
+from .architecture import BACKBONES, Architecture, Front, Shape, VitShape
 from .architecture import SwinShape as SwinShape
 from .detr.preset import DETR_R50, DetrPreset
 from .options import ArchitectureOptions, configure
@@ -38,10 +38,10 @@ class Preset:
     summary: str
     architecture: Architecture
     source: Pretrained | None  # None: the user trains it
-    cost: Cost | None = None  # with ImageNet's 1,000 classes
+    cost: Cost | None = None  # with a head of 1,000 classes, as for ImageNet
     tuning: str | None = None  # the file in TUNING with its INT8 ranges and its draft's refitted parameters
     draft: Draft | None = None
-    task: Literal["classify"] = "classify"
+    task: Literal["classify", "embed"] = "classify"
 
     @property
     def spec(self) -> InputSpec:
@@ -113,6 +113,22 @@ _CLASSIFIERS = (
     Preset("densedct-swin-t", "Swin-T on 54 channels of 8×8 and 6×6 blocks", _dense("swin-t"), None, Cost(28.3, 4.48)),
     Preset("densedct-focal-t", "Focal-T on the same 54 channels", _dense("focal-t"), None, Cost(28.3, 4.9)),
 )
+_DINOV2_S = Preset(
+    "dcformer-dinov2-s",
+    "DINOv2's ViT-S/14; embeddings of 384 numbers, for search, duplicates and your own classes",
+    Architecture(  # a patch of 14 pixels is 7×7 blocks
+        replace(_HALF_BAND, resize=256, round_down=True, scales=(Scale(4, 2, (112, 112), low_square(2)),)),
+        VitShape(384, (12,), (6,), patch=14, layer_scale=1.0),
+        Front(),
+    ),
+    Pretrained(
+        "facebook/dinov2-small",
+        "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+        "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    ),
+    Cost(22.0, 6.13),
+    task="embed",
+)
 FROM_SCRATCH = {  # GFLOPs on the paper's input: 256 px at τ=2
     "dcformer-swin-t": 1.48,
     "dcformer-swin-s": 2.88,
@@ -121,9 +137,10 @@ FROM_SCRATCH = {  # GFLOPs on the paper's input: 256 px at τ=2
     "dcformer-nat-t": 1.49,
     "dcformer-nat-b": 4.6,
 }
-PRESETS: dict[str, AnyPreset] = {preset.name: preset for preset in (*_CLASSIFIERS, DETR_R50, *RCNNS)}
+PRESETS: dict[str, AnyPreset] = {preset.name: preset for preset in (*_CLASSIFIERS, _DINOV2_S, DETR_R50, *RCNNS)}
 DEFAULT = "dcformer-swin-t-fast"
 DEFAULT_DETECTOR = DETR_R50.name
+DEFAULT_EMBEDDER = _DINOV2_S.name
 
 
 def find_preset(name: str) -> AnyPreset:

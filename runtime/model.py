@@ -22,10 +22,11 @@ from .backend import Arrays, Device
 from .bundle.folder import Bundle
 from .bundle.manifest import Manifest
 from .bundle.parity import KNOWN_ANSWERS
-from .results import Answer, Classification, Detections, ModelInfo, RegionAnswer
+from .results import Answer, Classification, Detections, Embedding, ModelInfo, RegionAnswer
 from .scheduling.workers import Workers
 from .tasks.classify import CLASSIFY
 from .tasks.detect import DETECT
+from .tasks.embed import EMBED
 from .tasks.region import Fit
 from .tasks.table import TASKS, check_task
 from .tasks.task import ReadImage, Stopwatch, Task, TaskOptions
@@ -41,9 +42,9 @@ class Region(TypedDict, total=False):
 class Model:
     """A loaded model. Any number of threads may call it at once.
 
-    `classify` and `detect` take a `Source`, or a list of them. One image raises its `ImageError`. In a list, the error
-    takes that image's place and the rest are answered. Their `_each` forms are lazy, so that memory stays flat however
-    many images there are, and their `start_` forms return as soon as they have taken the image.
+    `classify`, `detect` and `embed` take a `Source`, or a list of them. One image raises its `ImageError`. In a list,
+    the error takes that image's place and the rest are answered. Their `_each` forms are lazy, so that memory stays
+    flat however many images there are, and their `start_` forms return as soon as they have taken the image.
     """
 
     front_end: Any = coefficients  # the benchmark's RGB baselines are subclasses with another
@@ -64,6 +65,7 @@ class Model:
             revision=_revision(manifest),
             task=manifest.task,
             classes=len(self.labels),
+            dimensions=0 if self.labels else manifest.output_size,
             masks=any(tensor.name == "masks" for tensor in last.outputs),
             weights=manifest.weights,
             **device.info.model_dump(),
@@ -112,6 +114,22 @@ class Model:
 
     def start_detect(self, image: Source, threshold: float = 0.5, masks: bool = False) -> Future[Detections]:
         return self.starter(DETECT, threshold=threshold, masks=masks)(image)
+
+    @overload
+    def embed(self, images: Source, **region: Unpack[Region]) -> Embedding: ...  # pyright: ignore[reportOverlappingOverload]
+    @overload
+    def embed(self, images: Iterable[Source], **region: Unpack[Region]) -> list[Embedding | ImageError]: ...
+    def embed(
+        self, images: Source | Iterable[Source], **region: Unpack[Region]
+    ) -> Embedding | list[Embedding | ImageError]:
+        """A vector of length 1. The dot product of two says how alike their images are."""
+        return self._one_or_all(images, self.starter(EMBED, **region))
+
+    def embed_each(self, images: Iterable[Source], **region: Unpack[Region]) -> Iterator[Embedding | ImageError]:
+        return self.each(images, self.starter(EMBED, **region))
+
+    def start_embed(self, image: Source, **region: Unpack[Region]) -> Future[Embedding]:
+        return self.starter(EMBED, **region)(image)
 
     def starter[O: TaskOptions, A: Answer](self, task: Task[O, A], **options: Any) -> Callable[[Source], Future[A]]:
         """Check that this model does `task` with these options, and give the function that starts it on an image."""

@@ -80,6 +80,14 @@ class Detections(Answer):
         ] or ["nothing found"]
 
 
+class Embedding(RegionAnswer):
+    embedding: list[float] = Field(description="Of length 1, so that the dot product of two is their cosine")
+
+    def lines(self) -> list[str]:
+        first = ", ".join(f"{value:.4f}" for value in self.embedding[:4])
+        return [f"[{first}, ...]  {len(self.embedding)} numbers; --json or --out gives them all"]
+
+
 class BackendInfo(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -98,5 +106,6 @@ class ModelInfo(BackendInfo):
     revision: str = Field(default="", description=REVISION)
     task: str
     classes: int
+    dimensions: int = Field(default=0, description="Of its embeddings", exclude_if=lambda count: not count)
     masks: bool = Field(default=False, description="Whether it can give a mask for each object")
     weights: str = Field(description="Where the weights came from")

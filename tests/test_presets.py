@@ -35,7 +35,7 @@ CLASSIFIERS = {
     "soft-selection": {"compression": "attention", "tau": 4, "block": 16, "depths": (1,)},
     "rgb-baseline": {"preset": "timm/test_resnet", **WHOLE},
 }
-RCNNS = [name for name in PRESETS if name not in (*CLASSIFIERS, DEFAULT_DETECTOR)]
+RCNNS = [name for name, preset in PRESETS.items() if preset.task == "detect" and name != DEFAULT_DETECTOR]
 
 
 @pytest.fixture(scope="module")
@@ -82,9 +82,9 @@ def assert_stepped(model, rebuild):
     assert 0 < max((now - before).abs().max() for now, before in pairs) < 0.01
 
 
-@pytest.mark.parametrize("name", dict.fromkeys([*PRESETS, *CLASSIFIERS]))
+@pytest.mark.parametrize("name", [*CLASSIFIERS, DEFAULT_DETECTOR, *RCNNS])
 def test_it_trains_exports_and_serves(name, runs, bundles, service, tmp_path):
-    """DETR is converted, and never trained."""
+    """DETR is converted, and never trained. DINOv2's head has tests of its own."""
     manifest, chosen = Bundle.open(bundles[name]).manifest, {"model": bundles[name].name}
     assert 0 < max(error for file, error in manifest.parity.items() if "float16" not in file) < 1e-3
     if name in RCNNS:

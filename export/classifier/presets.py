@@ -10,7 +10,8 @@ from ...models.weights.convert import as_model
 from ...models.weights.load import open_preset
 from ...models.weights.published import imagenet_1k_labels
 from ..detection.detr import export_detr
-from ..presets import preset_passes, tuning_of
+from ..embedding import export_embedder
+from ..presets import preset_passes, preset_weights, tuning_of
 from .bundle import export_classifier
 from .passes import Step, write_bundle
 from .tuning import Tuning
@@ -37,6 +38,8 @@ def write_preset(preset: AnyPreset, folder: Path, targets: Sequence[str]) -> Non
     if isinstance(preset, DetrPreset):
         return export_detr(preset, folder, targets)
     assert isinstance(preset, Preset)  # no other kind has weights
+    if preset.task == "embed":
+        return export_embedder(as_model(preset_weights(preset)), preset.provenance, folder, targets)
     if preset.tuning is None:
         return export_classifier(open_preset(preset), folder, targets)
     steps = preset_steps(preset, tuning_of(preset))  # the tests hold these to the gate

@@ -12,7 +12,7 @@ from ...common.errors import BackendUnavailable, BadBundle, BadOption
 from ...common.extras import naming_the_extra
 from ..backend import Backend
 from ..bundle.folder import Bundle
-from ..bundle.parity import MAX_LOGIT_ERROR, known_logit_error
+from ..bundle.parity import on_known_answers
 from .cuda.devices import find_gpus, has_gpu
 from .cuda.tensorrt.libraries import LIBRARIES, TENSORRT, TENSORRT_RTX
 from .cuda.tensorrt.store import SOURCES, needs_build
@@ -164,10 +164,10 @@ def _fails_gate(backend: Backend) -> bool:
     bundle = backend.bundle
     if not backend.gate_key or bundle.manifest.gate.get(backend.gate_key) != "unchecked":
         return False
-    passes = (error := known_logit_error(backend)) <= MAX_LOGIT_ERROR
+    passes, figure = on_known_answers(backend)
     log.log(
         logging.INFO if passes else logging.WARNING,
-        "%s was not checked at export; on the answers that %s holds its logits are within %.1f%%, so it %s",
-        *(backend.gate_key, bundle.name, 100 * error, "passes" if passes else "is not used"),
+        "%s was not checked at export; on the answers that %s holds %s, so it %s",
+        *(backend.gate_key, bundle.name, figure, "passes" if passes else "is not used"),
     )
     return not passes

@@ -10,8 +10,9 @@ from .early_exit import ExitRule
 FORMAT_VERSION = 2  # the newest
 Activation = Literal["softmax", "sigmoid"]
 Outcome = Literal["passed", "failed", "unchecked"]
-# Ways of running a classifier that may cost accuracy. AVX2 rounds more coarsely than the other instruction sets.
+# Ways of running a network that may cost accuracy. AVX2 rounds more coarsely than the other instruction sets.
 NUMBA, NUMBA_AVX2, BFLOAT16 = GATED = ("numba", "numba-avx2", "bfloat16")
+EMBEDDING = "embedding"  # the output of an embedding model's graph
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]  # never a path out of the bundle
 
 
@@ -69,15 +70,15 @@ class Manifest(Record):
     task: str
     weights: str  # where they came from
     graphs: dict[str, Graph]
-    passes: tuple[Pass, ...] = ()  # a classifier's
+    passes: tuple[Pass, ...] = ()  # a classifier's, or the one of an embedding model
     activation: Activation = "softmax"  # from a classifier's logits to its scores
     buckets: tuple[str, ...] = ()  # a detector's graphs; an image goes to the first that holds it
     trunks: tuple[str, ...] = ()  # if any, a graph for each bucket, whose outputs its file takes for `coefficients`
     network: Network | None = None
-    gate: dict[str, Outcome] = {}  # a classifier's, for each of `GATED`; an unchecked one is settled when it loads
+    gate: dict[str, Outcome] = {}  # for each of `GATED`; an unchecked one is settled when it loads
     parity: dict[FileName, float] = {}  # each graph file's relative error in its outputs, against its source
     checksums: dict[FileName, str]  # SHA-256
-    labels: tuple[str, ...] = Field(min_length=1)
+    labels: tuple[str, ...] = ()  # an embedding model has none
     indices: tuple[int, ...] = ()  # the number that replies give each label, where that is not its position
 
     @computed_field
@@ -86,7 +87,7 @@ class Manifest(Record):
         """The oldest whose readers serve this bundle rightly."""
         is_exact = any(graph.spec.exact for graph in self.graphs.values())
         has_rule = any(step.exit_rule for step in self.passes)
-        return 2 if self.activation != "softmax" or is_exact or has_rule or self.is_bare else 1
+        return 2 if self.activation != "softmax" or is_exact or has_rule or self.is_bare or not self.labels else 1
 
     @property
     def is_bare(self) -> bool:
@@ -128,6 +129,8 @@ class Manifest(Record):
             raise ValueError("expected passes or buckets, which name the graphs to serve")
         if self.activation == "sigmoid" and len(self.passes) != 1:
             raise ValueError("expected one pass under a sigmoid: only a softmax's best score says how sure a draft is")
+        if self.task == "embed" and (self.labels or len(self.passes) != 1):
+            raise ValueError("expected an embedding model to have one pass, and no labels")
         if self.indices and len(self.indices) != len(self.labels):
             raise ValueError(f"expected an index for each of {len(self.labels)} labels, got {len(self.indices)}")
         if self.trunks and (len(self.trunks) != len(self.buckets) or set(self.trunks) - set(self.graphs)):
@@ -138,7 +141,9 @@ class Manifest(Record):
             graph = self.graphs[name]
             if not graph.inputs or graph.inputs[0].shape[1:] != graph.spec.shape:
                 raise ValueError(f"the graph {name!r} is to be served, but takes no coefficients of its spec")
-            if (classes := graph.outputs[0].shape[-1]) != len(self.labels):
+            if not (classes := graph.outputs[0].shape[-1]):
+                raise ValueError(f"the graph {name!r} is to be served, but its output has no size")
+            if self.task != "embed" and classes != len(self.labels):
                 raise ValueError(f"expected {classes} labels for the graph {name!r}, got {len(self.labels)}")
         for name, graph in self.graphs.items():
             if "float32" not in graph.files and not self.is_bare:
@@ -158,6 +163,11 @@ class Manifest(Record):
     def spec(self) -> InputSpec:
         """What an image is read for: the last served graph's, which needs the most of it."""
         return self.graphs[self._served()[-1]].spec
+
+    @property
+    def output_size(self) -> int:
+        """How many classes it has, or how many numbers its embedding."""
+        return self.graphs[self._served()[-1]].outputs[0].shape[-1] or 0
 
     def bucket(self, fitted: InputSpec) -> str:
         rows, columns, _ = fitted.shape

@@ -13,6 +13,7 @@ from .manifest import Activation, Graph
 
 TOLERANCE = {"float32": 1e-3, "float16": 0.03, "int8": 0.3}
 MAX_LOGIT_ERROR = 0.1  # the gate, where images are too few or too unreal to compare top classes
+MIN_COSINE = 0.99  # the gate for embeddings
 KNOWN_ANSWERS = "answers.safetensors"  # `GRAPH/TENSOR` for each input and output; buckets share the first one's
 
 
@@ -27,6 +28,11 @@ def logit_error(found: np.ndarray, expected: np.ndarray, activation: Activation)
     sides = found - expected, expected
     error, size = (np.linalg.norm(x - x.mean(1, keepdims=True) * (activation == "softmax")) for x in sides)
     return float(error / max(size, 1e-12))
+
+
+def mean_cosine(found: np.ndarray, expected: np.ndarray) -> float:
+    lengths = np.linalg.norm(found, axis=1) * np.linalg.norm(expected, axis=1)
+    return float(np.mean(np.vecdot(found, expected) / np.maximum(lengths, 1e-12)))
 
 
 @dataclass(frozen=True)
@@ -80,11 +86,21 @@ def known_answers(bundle: Bundle) -> dict[str, KnownAnswer]:
     return {name: example(manifest.buckets[0] if manifest.buckets else name, graph) for name, graph in graphs}
 
 
-def known_logit_error(backend: Backend) -> float:
-    """A classifier's on the answers that its bundle holds, in the pass where it is largest."""
-    errors = []
-    for graph, known in known_answers(backend.bundle).items():
-        images, expected = known.inputs["coefficients"], known.outputs["logits"]
-        found = [backend.run(graph, {"coefficients": [image]}, backend.lanes)["logits"] for image in images]
-        errors.append(logit_error(np.concatenate(found), expected, backend.bundle.manifest.activation))
-    return float(np.max(errors))
+def outputs_of(backend: Backend, graph: str, images: np.ndarray) -> np.ndarray:
+    """The logits or the embedding for each image's coefficients."""
+    output = backend.bundle.manifest.graphs[graph].outputs[0].name
+    return np.concatenate([backend.run(graph, {"coefficients": [image]}, backend.lanes)[output] for image in images])
+
+
+def on_known_answers(backend: Backend) -> tuple[bool, str]:
+    """Whether it passes the gate on the answers that its bundle holds, and its worst pass's figure in words."""
+    manifest = backend.bundle.manifest
+    pairs = [
+        (outputs_of(backend, graph, known.inputs["coefficients"]), *known.outputs.values())
+        for graph, known in known_answers(backend.bundle).items()
+    ]
+    if manifest.task == "embed":
+        cosine = mean_cosine(*pairs[0])
+        return cosine >= MIN_COSINE, f"its mean cosine is {cosine:.4f}"
+    error = float(np.max([logit_error(found, expected, manifest.activation) for found, expected in pairs]))
+    return error <= MAX_LOGIT_ERROR, f"its logits are within {error:.1%}"

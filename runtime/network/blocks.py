@@ -88,11 +88,11 @@ class Merge:
 
 @dataclass(frozen=True)
 class Pool:
-    """The logits: head(mean(norm(x))), over all tokens or the first alone."""
+    """The logits or the embedding: head(mean(norm(x))), over all tokens or the first alone."""
 
     norm: Norm
     first_alone: bool
-    head: Layer
+    head: Layer | None  # an embedding model has one only if it projects
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class TransformerBlock:
 
 @dataclass(frozen=True)
 class Transformer:
-    """A classifier."""
+    """A classifier, or an embedding model."""
 
     embed: Embed
     blocks: tuple[TransformerBlock | Merge, ...]

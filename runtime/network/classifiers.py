@@ -69,7 +69,9 @@ class _Reader(LayerReader):
         return Merge(self.order(name, tokens // 4 * 4), self.norm(f"{name}.norm", 4 * width), reduction)
 
     def pool(self, width: int, first_alone: bool) -> Pool:
-        head = self.layer("head", len(self.bundle.manifest.labels), width)
+        manifest = self.bundle.manifest
+        has_head = manifest.labels or "head.weight" in self.tensors or manifest.output_size != width
+        head = self.layer("head", manifest.output_size, width) if has_head else None
         return Pool(self.norm("backbone.norm", width), first_alone, head)
 
     def swin(self, rows: int, columns: int, channels: int) -> Transformer:

@@ -1,12 +1,12 @@
-"""What a classifier computes, in plain NumPy and float32: the answers that quicker ways of running it are held to."""
+"""What a transformer computes, in plain NumPy and float32: the answers that quicker ways of running it are held to."""
 
 import numpy as np
 
 from .blocks import MASKED, Attention, Embed, Layer, Merge, Mlp, Norm, Transformer
 
 
-def logits(network: Transformer, image: np.ndarray) -> np.ndarray:
-    """For one image's coefficients."""
+def output(network: Transformer, image: np.ndarray) -> np.ndarray:
+    """The logits or the embedding for one image's coefficients."""
     x, pool = _embed(network.embed, image), network.pool
     for block in network.blocks:
         if isinstance(block, Merge):
@@ -16,7 +16,8 @@ def logits(network: Transformer, image: np.ndarray) -> np.ndarray:
             x = x[windows.order]
         x += _attention(block.attention, x)
         x += _mlp(block.mlp, x)
-    return _linear(pool.head, _norm(pool.norm, x[:1] if pool.first_alone else x).mean(0))
+    pooled = _norm(pool.norm, x[:1] if pool.first_alone else x).mean(0)
+    return _linear(pool.head, pooled) if pool.head else pooled
 
 
 def _linear(layer: Layer, x: np.ndarray) -> np.ndarray:

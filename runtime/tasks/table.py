@@ -5,9 +5,10 @@ from typing import Any
 from ...common.errors import WrongTask
 from .classify import CLASSIFY
 from .detect import DETECT
+from .embed import EMBED
 from .task import Task
 
-TASKS: dict[str, Task[Any, Any]] = {task.name: task for task in (CLASSIFY, DETECT)}
+TASKS: dict[str, Task[Any, Any]] = {task.name: task for task in (CLASSIFY, DETECT, EMBED)}
 
 
 def check_task(model: str, its: str, asked: str) -> None:

@@ -66,7 +66,7 @@ class TransformerProgram:
         embed = network.embed
         self._grid, self._patch, self._prefix, self._tokens = embed.grid, embed.patch, embed.prefix, embed.tokens
         self._width, self._channels = embed.stem.weight.shape
-        self._classes, self._first_alone = len(network.pool.head.bias), network.pool.first_alone
+        self._size, self._first_alone = len((network.pool.head or network.pool.norm).bias), network.pool.first_alone
         self._layers = Layers(constants := Constants(), self._tokens)
         self._pack(network)
         self.constants = constants.join()
@@ -82,7 +82,7 @@ class TransformerProgram:
         return self._schedule(1 << threads.bit_length() - 1), shared  # windows come in powers of two
 
     def outputs(self, shared: np.ndarray) -> tuple[np.ndarray, ...]:
-        return (floats_at(shared, self._logits, self._classes).copy(),)
+        return (floats_at(shared, self._output, self._size).copy(),)
 
     def _pack(self, network: Transformer) -> None:
         layers, embed = self._layers, network.embed
@@ -102,7 +102,8 @@ class TransformerProgram:
                 places = places[windows.order]
             self._blocks.append((self._pack_attention(block.attention, places), layers.pack_mlp(block.mlp)))
         self._pooled = 1 if self._first_alone else len(places)
-        self._norm, self._head = layers.pack_norm(network.pool.norm), layers.pack(network.pool.head)
+        pool = network.pool
+        self._norm, self._head = layers.pack_norm(pool.norm), layers.pack(pool.head) if pool.head else None
 
     def _pack_attention(self, block: Attention, places: np.ndarray) -> _Attention:
         layers, heads = self._layers, AttentionHeads.of(block)
@@ -121,9 +122,10 @@ class TransformerProgram:
         pairs = [block for block in self._blocks if isinstance(block, tuple)]
         plane = 4 * self._tokens * self._width  # each merge halves it
         wide = max(4 * len(each.biases) * each.area * max(each.out.inputs, mlp.fc1.outputs) for each, mlp in pairs)
-        sizes = (4 * self._tokens * self._channels, 4 * self._head.outputs, plane, plane, wide, wide)
+        outputs = self._head.outputs if self._head else self._size
+        sizes = (4 * self._tokens * self._channels, 4 * outputs, plane, plane, wide, wide)
         *places, self.shared_bytes = lay_out(SHARED, 0, sizes)
-        self._inputs, self._logits, *self._planes, self._mixed, self._hidden = places
+        self._inputs, self._output, *self._planes, self._mixed, self._hidden = places
         scores = max(scratch_bytes(each.out.inputs // each.heads, each.area) for each, _ in pairs)
         widest = 4 * max(ROWS, self._pooled, *(each.area for each, _ in pairs)) * self._layers.widest
         *places, self.own_bytes = lay_out(OWN, self._layers.lay_out(RESERVED), (scores, widest, widest))
@@ -141,7 +143,13 @@ class TransformerProgram:
             else:
                 asked = 1 if self._first_alone and block is self._blocks[-1] else block[0].area
                 yield from self._attention_and_mlp(*block, x, asked, threads)
-        yield [self._classify(x, slices) for slices in shares(self._head.outputs // SLICE, min(threads, 4))]
+        if head := self._head:
+            yield [
+                self._pool(x, head.inputs, self._wide) + self._layers.linear(head, self._wide, 1, self._output, slices)
+                for slices in shares(head.outputs // SLICE, min(threads, 4))
+            ]
+        else:
+            yield [self._pool(x, self._size, self._output)]
 
     def _embed(self, x: int, first: int, rows: int) -> Chain:
         layers, width, offset = self._layers, self._width, 4 * first * self._width
@@ -162,12 +170,11 @@ class TransformerProgram:
             *self._layers.linear(layer, self._floats, rows, target + 4 * first * layer.outputs, slices),
         ]
 
-    def _classify(self, x: int, slices: Slices) -> Chain:
-        layers, width = self._layers, self._head.inputs
+    def _pool(self, x: int, width: int, target: int) -> Chain:
+        layers = self._layers
         return [
             *layers.normalize(self._norm, x, layers.in_order, self._pooled, width, self._floats),
-            Average(self._floats, self._pooled, width, self._wide),
-            *layers.linear(self._head, self._wide, 1, self._logits, slices),
+            Average(self._floats, self._pooled, width, target),
         ]
 
     def _attention_and_mlp(

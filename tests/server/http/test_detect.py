@@ -7,7 +7,7 @@ from service import assert_error, has_ended, jpeg, linux_only, serving, wait_unt
 import dcformer
 from dcformer.common.files import atomic_folder, cache_folder
 from dcformer.hub.store import cached_folder
-from dcformer.models.presets import DEFAULT, DEFAULT_DETECTOR, PRESETS
+from dcformer.models.presets import DEFAULT, DEFAULT_DETECTOR, DEFAULT_EMBEDDER, PRESETS
 
 
 def test_the_reply_is_the_python_result(service, tiny_detector):
@@ -96,7 +96,7 @@ def test_the_default_detector_is_prepared_on_first_use_for_every_process(cache, 
     cache.symlink_to(tiny_detector)
     with serving("--backend", "onnxruntime", "--workers", 2) as service:
         service.client.headers["connection"] = "close"
-        assert service.client.get("/models").json()["standby"] == [DEFAULT_DETECTOR]
+        assert service.client.get("/models").json()["standby"] == [DEFAULT_DETECTOR, DEFAULT_EMBEDDER]
         assert_error(service.classify(jpeg(), params={"model": DEFAULT_DETECTOR}), 400, "wrong_task")
         assert "preparing" not in service.log.read_text()
 
@@ -105,7 +105,8 @@ def test_the_default_detector_is_prepared_on_first_use_for_every_process(cache, 
         with service.connect():  # this takes one process, and the next request goes to the other
             wait_for_detection(service)
         listed = service.client.get("/models").json()
-        assert ([model["name"] for model in listed["models"]], listed["standby"]) == ([DEFAULT, DEFAULT_DETECTOR], [])
+        assert [model["name"] for model in listed["models"]] == [DEFAULT, DEFAULT_DETECTOR]
+        assert listed["standby_tasks"] == {DEFAULT_EMBEDDER: "embed"}
         service.process.terminate()
         assert service.process.wait(60) == 0
         assert "Traceback" not in service.log.read_text()

@@ -64,6 +64,8 @@ class Folder:
         first, *places = (self._put(np.argsort(order), torch.int32) for order in (*orders, np.sort(orders[-1])))
         weight, bias = self._put(embed.stem.weight), self._put(embed.stem.bias)
         assert embed.norm and embed.norm.epsilon == EPSILON
+        width = len(swin.pool.norm.bias)
+        unchanged = Layer(np.eye(width, dtype=np.float32), np.zeros(width, np.float32))  # to fold the last norm into
         return FusedSwin(
             stem=FusedLinear((weight - weight.mean(0)).half(), bias - bias.mean()),
             gain=self._put(embed.norm.weight),
@@ -75,7 +77,7 @@ class Folder:
                 else self._block(layer.attention, layer.mlp, to)
                 for layer, to in zip(layers, places, strict=True)
             ),
-            head=self._dense(swin.pool.head, swin.pool.norm),
+            head=self._dense(swin.pool.head or unchanged, swin.pool.norm),
         )
 
     def _block(self, block: Attention, mlp: Mlp, places: Tensor) -> FusedBlock:
