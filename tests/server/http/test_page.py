@@ -17,6 +17,7 @@ from playwright.sync_api import expect, sync_playwright
 from pycocotools import mask as rle
 from service import jpeg, serving
 from shapes import SCENES, scene
+from tiny_embedder import write_tiny_embedder
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 ODD_NAME = "<img src=x onerror=alert(1)> it's $(id) ü.jpg"
@@ -397,3 +398,24 @@ def test_a_phone_in_the_dark_needs_no_sideways_scrolling(page):
 @pytest.mark.parametrize("route", ["/view", "/preview"])
 def test_the_pages_routes_need_a_key(keyed, route):
     assert keyed.client.post(route, content=jpeg(), headers={"authorization": ""}).status_code == 401
+
+
+def test_it_shows_how_alike_its_pictures_are(browser, tmp_path):
+    files = [*photos(2), upload(jpeg(0, quality=40), ODD_NAME)]
+    with serving("--model", write_tiny_embedder(tmp_path / "vectors")) as service, opened(browser, service) as page:
+        a, b, copy = (service.client.post("/embed", content=file["buffer"]).json()["embedding"] for file in files)
+        expect(page.get_by_label("Compare")).to_be_checked()
+        card = pick(page, files[0])
+        expect(card.locator(".labels h3")).to_contain_text("Add another picture")
+        pick(page, *files[1:])
+        first = page.locator("article").last
+        expect(first.locator(".label")).to_have_text([ODD_NAME, "1.jpg"])
+        expect(first.locator(".score")).to_have_text([f"{np.dot(a, other):.3f}" for other in (copy, b)])
+        first.locator(".like").first.click()
+        expect(page.locator("article:focus h2")).to_have_text(ODD_NAME)
+        page.locator("article:focus .remove").click()
+        expect(first.locator(".label")).to_have_text(["1.jpg"])
+
+        page.get_by_label("Whole picture").check()
+        a, b = (service.client.post("/embed?fit=whole", content=f["buffer"]).json()["embedding"] for f in files[:2])
+        expect(page.locator(".score")).to_have_text([f"{np.dot(a, b):.3f}"] * 2)

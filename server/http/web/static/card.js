@@ -1,11 +1,12 @@
 // One image and its answer. File names and labels only ever become text nodes.
 
+import { compare, forget } from "./alike.js";
 import { drawMasks } from "./masks.js";
 import { explain } from "./messages.js";
 import { curlLine, request } from "./service.js";
 
 // What a card lists for each task's reply. An entry has a label and a score, and may have a box and a mask.
-// A task also needs its radio button and its options in index.html.
+// An embedding's entries are other cards, and come from alike.js. A task also needs its radio button in index.html.
 const TASKS = {
   classify: ({ predictions }) => ({ heading: "Labels", entries: predictions }),
   detect: ({ detections }) => ({
@@ -55,6 +56,7 @@ export class Card {
       this.#running.abort();
       URL.revokeObjectURL(url);
       this.root.remove();
+      forget(this);
       onRemove(this);
     };
     this.part(".retry").onclick = () => {
@@ -90,6 +92,7 @@ export class Card {
 
   fail(failure) {
     this.root.classList.remove("answered");
+    forget(this);
     this.#say(explain(failure), { bad: true, retry: !FAULT_OF_FILE.test(failure.code) });
   }
 
@@ -107,14 +110,20 @@ export class Card {
     if (!this.#isUpright) await this.#showPreview((await post("preview", { model })).reply);
     signal.throwIfAborted();
     this.part(".facts").textContent = `${reply.width}×${reply.height}`;
-    this.#showEntries(TASKS[task](reply), reply);
-    this.#showRegion(reply);
+    if (reply.embedding) compare(this, reply);
+    else this.#showEntries(TASKS[task](reply), reply);
     this.#showView();
     this.#showTime(stages);
     this.part(".curl pre").textContent = curlLine(pathOf(task, query), this.file.name, Boolean(key));
     this.root.classList.add("answered");
     this.#thinTags();
     this.#say("");
+  }
+
+  showAlike(matches, reply) {
+    const entries = matches.map(({ card, score }) => ({ label: card.file.name, score, like: card }));
+    const heading = entries.length ? "Most alike, by the cosine of embeddings" : "Add another picture, to compare embeddings";
+    this.#showEntries({ heading, entries }, reply);
   }
 
   #say(text, { busy = false, bad = false, retry = false } = {}) {
@@ -138,9 +147,10 @@ export class Card {
     const boxes = [];
     const rows = entries.map((entry) => {
       const tint = entry.box ? { "--colour": colourOf(entry) } : {};
-      const score = element("span", "score", {}, `${(entry.score * 100).toFixed(1)}%`);
-      const bar = element("div", "bar", { "--score": percent(entry.score), ...tint });
-      const row = element("li", "", {}, element("bdi", "label", {}, entry.label), score, bar);
+      const score = element("span", "score", {}, entry.like ? entry.score.toFixed(3) : `${(entry.score * 100).toFixed(1)}%`);
+      const bar = element("div", "bar", { "--score": percent(Math.max(entry.score, 0)), ...tint });
+      const label = element("bdi", "label", {}, entry.label);
+      const row = element("li", "", {}, entry.like?.#link(label) ?? label, score, bar);
       if (!entry.box) return row;
       const tag = element("span", "", entry.box[0] > 0.8 * reply.width ? { right: 0 } : {}, entry.label);
       const box = element("div", "box", { ...placeOf(entry.box, reply), ...tint }, tag);
@@ -154,6 +164,14 @@ export class Card {
     this.part(".labels ol").replaceChildren(...rows);
     this.part(".boxes").replaceChildren(...boxes);
     drawMasks(this.part(".masks"), reply, entries, colourOf);
+    this.#showRegion(reply);
+  }
+
+  // To this card from another, with its picture.
+  #link(label) {
+    const thumbnail = Object.assign(new Image(), { alt: "", loading: "lazy", src: this.part(".frame img").src });
+    const link = element("button", "like", {}, thumbnail, label);
+    return Object.assign(link, { type: "button", onclick: () => this.root.focus() });
   }
 
   #showRegion(reply) {

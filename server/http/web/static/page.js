@@ -1,5 +1,6 @@
 // The ways in for an image, and the watch on the service.
 
+import { forgetAll } from "./alike.js";
 import { Card } from "./card.js";
 import { filesOf } from "./dropped.js";
 import { explain } from "./messages.js";
@@ -55,7 +56,10 @@ function showNotice() {
 function readOptions() {
   if (!form.reportValidity()) return;
   const chosen = chosenOptions();
-  if (JSON.stringify(chosen) !== JSON.stringify(options)) queue.restart();
+  if (JSON.stringify(chosen) !== JSON.stringify(options)) {
+    forgetAll();
+    queue.restart();
+  }
   options = chosen;
 }
 
