@@ -11,7 +11,10 @@ import typer
 from ..common.text import printable
 from .terminal import complain
 
-Data = Annotated[Path, typer.Option(metavar="DIR", help="Class folders, alone or under train/ and val/.")]
+Data = Annotated[
+    Path,
+    typer.Option(metavar="PATH", help="Class folders, alone or under train/ and val/; or a CSV of paths and labels."),
+]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The run's folder, which must be new or empty.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in --out from its last checkpoint.")]
 Epochs = Annotated[int | None, typer.Option(min=1, help="Default: the recipe's.")]
@@ -83,7 +86,7 @@ def train(
         float | None, typer.Option(min=0, help="Seconds between checkpoints, besides one a validation. Default: 120.")
     ] = None,
 ) -> None:
-    """Train a preset on your own images. One that has weights is fine-tuned."""
+    """Train a preset on your own images. A classifier is fine-tuned, and an embedding model gets a head."""
     options = given(locals(), "out", "resume")
     from ..training.selection import read_selection
     from ..training.settings import RunSettings

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
+import numpy as np
 from pydantic import BaseModel
 
 from .mistakes import LISTED, Outcome, Review, review
@@ -68,3 +70,44 @@ class ClassificationReport(RunReport):
             count = f"{row.correct}/{row.images}"
             lines.append(f"{row.label:<{width}}  {share:>8}  {count:>13}  {row.taken_for or ''}".rstrip())
         return lines + mistake_lines(self)
+
+
+class LabelScore(BaseModel):
+    label: str
+    images: int  # that have it
+    given: int  # to which the model gives it
+    correct: int
+
+
+class MultiLabelReport(RunReport):
+    """A label is given where its score is over 0.5."""
+
+    accuracy: float  # the share of images that get just their own labels
+    labels: list[LabelScore]
+
+    @classmethod
+    def of(
+        cls, labels: Sequence[str], paths: Sequence[Path], truths: np.ndarray, scores: np.ndarray
+    ) -> "MultiLabelReport":
+        """`truths` and `scores` are [images, labels]."""
+        given, none = scores > 0.5, len(labels)
+        outcomes = [
+            Outcome(paths[n], label if truths[n, label] else none, label, float(scores[n, label]))
+            if given[n, label]
+            else Outcome(paths[n], label, none, None)
+            for n, label in np.argwhere(given | truths).tolist()
+        ]
+        counts = zip(labels, *(each.sum(0).tolist() for each in (truths, given, truths & given)), strict=True)
+        return cls(
+            accuracy=float((given == truths).all(1).mean()),
+            labels=[LabelScore(label=name, images=has, given=gets, correct=both) for name, has, gets, both in counts],
+            **dict(review([*labels, "(no label)"], outcomes)),
+        )
+
+    def lines(self) -> list[str]:
+        width = min(max(len("label"), *(len(row.label) for row in self.labels)), 40)
+        lines = [f"{'label':<{width}}  precision  recall  images"]
+        for row in self.labels:
+            precision, recall = (f"{row.correct / count:.1%}" if count else "-" for count in (row.given, row.images))
+            lines.append(f"{row.label:<{width}}  {precision:>9}  {recall:>6}  {row.images:>6}")
+        return [*lines, f"All labels are right on {self.accuracy:.1%} of the images.", *mistake_lines(self)]

@@ -53,6 +53,11 @@ class RunSettings(BaseModel):
     processes: int = 1
     format1: bool = False  # its record has that format, so it keeps the data and the schedule that went with it
 
+    def name_of(self, image: Path) -> Path:
+        """From the data's folder or the CSV's, so that the data may move."""
+        root = self.data.parent if self.data.is_file() else self.data
+        return image.relative_to(root) if image.is_relative_to(root) else image
+
     def refuse(self, *names: str, by: str = "") -> None:
         """For the options that the preset, or whatever `by` names, has no use for."""
         for name in names:

@@ -11,7 +11,9 @@ from pathlib import Path
 from ..models.presets import PRESETS
 from ..runtime.tasks.classify import CLASSIFY
 from ..runtime.tasks.detect import DETECT
+from ..runtime.tasks.embed import EMBED
 from .batches import seed_all
+from .classification.frozen import fits_head, train_head
 from .classification.task import ClassifierTraining
 from .detection.task import DetectorTraining
 from .distributed import Distributed, find_distributed, joined
@@ -22,16 +24,20 @@ from .run import CACHE, claimed
 from .settings import Precision, RunSettings
 from .task import TrainingTask
 
-TRAINED = {CLASSIFY.name: ClassifierTraining, DETECT.name: DetectorTraining}
+TRAINED = {CLASSIFY.name: ClassifierTraining, DETECT.name: DetectorTraining, EMBED.name: ClassifierTraining}
 
 
 def train(given: RunSettings, folder: Path, resume: bool = False) -> list[str]:
     """The lines of the run's report; under `torchrun`, none but in the first process."""
     name = PRESETS[given.preset].task if given.preset in PRESETS else CLASSIFY.name  # such as timm/NAME
-    if name not in TRAINED:
-        raise BadRun(f"{given.preset} cannot be trained; choose a classifier or a Mask R-CNN of `dcformer models`")
-    with trained(given, folder, resume, TRAINED[name]) as (task, distributed):
-        return [*task.finish(), "", "To make a bundle of it:", export_command(folder)] if distributed.first else []
+    with _held(given, folder, resume) as (settings, distributed):
+        if fits_head(settings):
+            lines = train_head(settings, folder, distributed)
+        else:
+            task = TRAINED[name](settings, folder, distributed)
+            Loop(task, settings, folder, distributed).run()
+            lines = task.finish() if distributed.first else []
+    return lines and [*lines, "", "To make a bundle of it:", export_command(folder)]
 
 
 @contextlib.contextmanager
@@ -39,6 +45,15 @@ def trained[Kind: TrainingTask](
     given: RunSettings, folder: Path, resume: bool, build: Callable[[RunSettings, Path, Distributed], Kind]
 ) -> Iterator[tuple[Kind, Distributed]]:
     """Run the loop to its end, and hold the folder while the caller writes the results."""
+    with _held(given, folder, resume) as (settings, distributed):
+        task = build(settings, folder, distributed)
+        Loop(task, settings, folder, distributed).run()
+        yield task, distributed
+
+
+@contextlib.contextmanager
+def _held(given: RunSettings, folder: Path, resume: bool) -> Iterator[tuple[RunSettings, Distributed]]:
+    """Join the run's other processes, and hold its folder."""
     distributed = find_distributed(given.precision)
     if not distributed.first:
         logging.getLogger(__package__).setLevel(logging.ERROR)
@@ -48,9 +63,7 @@ def trained[Kind: TrainingTask](
             raise BadRun(f"this machine does not see the run in {folder}; put --out on storage that all machines share")
         distributed = find_distributed(_precision(settings, distributed))
         seed_all(settings.seed)
-        task = build(settings, folder, distributed)
-        Loop(task, settings, folder, distributed).run()
-        yield task, distributed
+        yield settings, distributed
         if distributed.first:
             shutil.rmtree(folder / CACHE, ignore_errors=True)
 

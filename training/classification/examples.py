@@ -6,33 +6,41 @@ from collections.abc import Callable, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from ...common.progress import progress_bar
 from ..data import format1
 from ..data.copies import conflicts, file_digest, without_trained
 from ..data.folders import Classes, Listing, files_of, list_data, name_skipped, only
-from ..data.splits import split_classes, split_copies_together
+from ..data.label_file import LabelFile
+from ..data.splits import split_classes, split_copies_together, split_items
 from ..distributed import Distributed
 from ..errors import BadData
 from ..settings import RunSettings
-from .cache import ImageCache
 
 log = logging.getLogger(__name__)
 
 _THREADS = 16  # each may hold a whole decoded photo
 
 
-class Example(NamedTuple):
+class Reader(Protocol):
+    def admit(self, path: Path, validation: bool) -> str | None:
+        """Read an image in full. Gives the reason if it cannot be used."""
+        ...
+
+
+class Example[Label](NamedTuple):
     path: Path
-    label: int
+    label: Label  # a class's position, or in multi-label data whether it has each label
 
 
 @dataclass(frozen=True)
-class Examples:
+class Examples[Label]:
     labels: list[str]
-    train: list[Example]
-    val: list[Example]
+    train: list[Example[Label]]
+    val: list[Example[Label]]
     fingerprint: str
     seen: set[str]  # the digests of the training images
 
@@ -40,8 +48,8 @@ class Examples:
 class Inspection:
     """Has every image decoded before the first step, and names those that fail."""
 
-    def __init__(self, listing: Listing, cache: ImageCache, distributed: Distributed) -> None:
-        self.cache, self.distributed = cache, distributed
+    def __init__(self, listing: Listing, reader: Reader, distributed: Distributed) -> None:
+        self.reader, self.distributed = reader, distributed
         self.broken: set[Path] = set()
         self._read: set[tuple[Path, bool]] = set()
         files = files_of(listing.train) + files_of(listing.val or {})
@@ -49,7 +57,7 @@ class Inspection:
 
     def usable(self, classes: Classes, validation: bool) -> Classes:
         files = [path for path in files_of(classes) if (path, validation) not in self._read]
-        reasons = self._each(lambda path: self.cache.admit(path, validation), files, "reading images")
+        reasons = self._each(lambda path: self.reader.admit(path, validation), files, "reading images")
         broken = {path: reason for path, reason in zip(files, reasons, strict=True) if reason}
         name_skipped(broken)
         self.broken.update(broken)
@@ -67,14 +75,18 @@ class Inspection:
 
 
 def gather_examples(
-    settings: RunSettings, cache: ImageCache, distributed: Distributed, began_on: Callable[[str], bool] = lambda _: True
-) -> Examples:
+    settings: RunSettings,
+    reader: Reader,
+    distributed: Distributed,
+    began_on: Callable[[str], bool] = lambda _: True,
+    listing: Listing | None = None,
+) -> Examples[int]:
     """`began_on` says whether a fingerprint is that of the run's checkpoint."""
-    listing = list_data(settings.data, format1.images) if settings.format1 else list_data(settings.data)
+    listing = listing or list_data(settings.data, format1.images if settings.format1 else None)
     name_skipped(listing.strays)
     if listing.val is not None:
-        settings.refuse("val_share", by="data that has a val/ folder")
-    inspection = Inspection(listing, cache, distributed)
+        settings.refuse("val_share", by=f"data that has a {'val split' if settings.data.is_file() else 'val/ folder'}")
+    inspection = Inspection(listing, reader, distributed)
     if settings.format1:
         examples = format1.as_begun(
             inspection.digests,
@@ -85,6 +97,35 @@ def gather_examples(
         train, val = _split(settings, listing, inspection)
         _check_losses(listing, train, inspection.broken)
         examples = _examples(settings, inspection, train, val)
+    return _announced(settings, examples)
+
+
+def gather_multi_label(
+    settings: RunSettings, file: LabelFile, reader: Reader, distributed: Distributed
+) -> Examples[np.ndarray]:
+    log.info("training a multi-label model, since %s", file.why_multi_label)
+    name_skipped(file.strays)
+    if file.val:
+        settings.refuse("val_share", by="data that has a val split")
+    listed = {"train": sorted(file.train), "val": sorted(file.val)}
+    inspection = Inspection(Listing(listed), reader, distributed)
+    digests, (train, val) = inspection.digests, inspection.usable(listed, validation=False).values()
+    if 10 * len(inspection.broken) > len(digests) or not train:
+        raise BadData(f"{len(inspection.broken)} of {len(digests)} images cannot be used; repair or remove those named")
+    labels = sorted(set[str]().union(*(file.train[path] for path in train)))
+    if val:
+        val = without_trained([(path, path, digests[path]) for path in val], {digests[path] for path in train})
+    else:  # a label's first image is always trained on
+        firsts = {label: digests[path] for path in reversed(train) for label in file.train[path]}
+        train, val = split_items(train, settings, digests.__getitem__, set(firsts.values()))
+    splits = (
+        [Example(path, np.array([label in own[path] for label in labels])) for path in sorted(paths)]
+        for paths, own in ((train, file.train), (val, file.train | file.val))
+    )
+    return _announced(settings, _fingerprinted(settings, inspection, labels, *splits))
+
+
+def _announced[Label](settings: RunSettings, examples: Examples[Label]) -> Examples[Label]:
     if not examples.val:
         raise BadData(f"{settings.data} leaves no image to validate on; give each class at least two different ones")
     log.info(
@@ -130,12 +171,22 @@ def _check_losses(listing: Listing, train: Classes, broken: Set[Path]) -> None:
             )
 
 
-def _examples(settings: RunSettings, inspection: Inspection, train: Classes, val: Classes) -> Examples:
+def _examples(settings: RunSettings, inspection: Inspection, train: Classes, val: Classes) -> Examples[int]:
     labels = list(train)
     splits = [
         [Example(path, index) for index, label in enumerate(labels) for path in sorted(split.get(label, []))]
         for split in (train, val)
     ]
-    names = [[(path.relative_to(settings.data).as_posix(), path.stat().st_size) for path, _ in each] for each in splits]
-    seen = {inspection.digests[path] for path in files_of(train)}
+    return _fingerprinted(settings, inspection, labels, *splits)
+
+
+def _fingerprinted[Label](
+    settings: RunSettings, inspection: Inspection, labels: list[str], *splits: list[Example[Label]]
+) -> Examples[Label]:
+    names: list[object] = [
+        [(settings.name_of(path).as_posix(), path.stat().st_size) for path, _ in each] for each in splits
+    ]
+    if settings.data.is_file():  # where a path does not say its class
+        names += [labels, [np.ravel(label).tolist() for each in splits for _, label in each]]
+    seen = {inspection.digests[path] for path, _ in splits[0]}
     return Examples(labels, splits[0], splits[1], hashlib.sha256(ascii(names).encode()).hexdigest(), seen)

@@ -17,8 +17,10 @@ def head_input(model: nn.Module, head: nn.Module, coefficients: Tensor) -> Tenso
     return seen[0].flatten(1).float()
 
 
-def fit_head(features: Tensor, labels: Tensor, classes: int, smoothing: float = 0) -> tuple[Tensor, Tensor]:
-    """The weight and bias of a logistic regression."""
+def fit_head(
+    features: Tensor, labels: Tensor, classes: int, smoothing: float = 0, penalty: float = _PENALTY
+) -> tuple[Tensor, Tensor]:
+    """The weight and bias of a logistic regression. Labels [images, classes] give one for each class."""
     centre = features.mean(0)
     spread = (features - centre).square().mean().sqrt().clamp_min(1e-6)
     inputs = (features - centre) / spread
@@ -27,8 +29,12 @@ def fit_head(features: Tensor, labels: Tensor, classes: int, smoothing: float = 
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        fit = functional.cross_entropy(functional.linear(inputs, weight, bias), labels, label_smoothing=smoothing)
-        total = fit + _PENALTY / len(inputs) * weight.square().sum()
+        logits = functional.linear(inputs, weight, bias)
+        if labels.ndim == 2:
+            fit = classes * functional.binary_cross_entropy_with_logits(logits, labels.float())
+        else:
+            fit = functional.cross_entropy(logits, labels, label_smoothing=smoothing)
+        total = fit + penalty / len(inputs) * weight.square().sum()
         total.backward()
         return total
 

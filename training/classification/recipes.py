@@ -30,6 +30,7 @@ _QUICK = ClassifierRecipe(
     OptimiserSchedule(epochs=30, batch=64, rate=1e-3, scaling=0.5), Augmentation(area=0.7, flip=True)
 )
 
+HEAD = "head"  # it takes no steps, so it has no row; see frozen.py
 RECIPES = {
     # No mirror and no change of colour, since a user's classes may differ in just that.
     "fine-tune": ClassifierRecipe(
@@ -65,5 +66,5 @@ DROP_PATH_FACTORS = {"dcformer-swin-s": 1.5, "dcformer-swin-b": 2.5, "dcformer-n
 
 def find_recipe(name: str) -> ClassifierRecipe:
     if name not in RECIPES:
-        raise BadRun(f"expected one of the recipes {', '.join(RECIPES)}, got {name!r}")
+        raise BadRun(f"expected one of the recipes {', '.join([*RECIPES, HEAD])}, got {name!r}")
     return RECIPES[name]

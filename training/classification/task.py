@@ -117,7 +117,7 @@ class ClassifierTraining(TrainingTask):
                 logits.append(self.model(self.distributed.move(torch.from_numpy(coefficients))).cpu())
         answers, truths = torch.cat(self.distributed.gather(logits)), torch.tensor([label for _, label in val])
         scores, best = answers.softmax(1).max(1)
-        paths = (path.relative_to(self.settings.data) for path, _ in val)
+        paths = (self.settings.name_of(path) for path, _ in val)
         outcomes = list(map(Outcome, paths, truths.tolist(), best.tolist(), scores.tolist()))
         self.report = ClassificationReport.of(self.examples.labels, outcomes)
         return {

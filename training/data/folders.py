@@ -1,4 +1,4 @@
-"""A data folder's layout: class folders alone, or under `train/` and `val/`."""
+"""A data folder's layout: class folders alone, or under `train/` and `val/`. A CSV may stand in for it."""
 
 import functools
 import logging
@@ -15,6 +15,7 @@ from typing import NamedTuple
 from ...frontend.sources import Skipped, images_under
 from ..errors import BadData
 from ..files import RECORD
+from .label_file import LabelFile, Labelled, read_label_file
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +50,12 @@ def find_splits(folder: Path) -> Splits:
 
 
 def list_data(folder: Path, images: Finder | None = None) -> Listing:
+    if folder.is_file():
+        return as_listing(read_label_file(folder))
     if not folder.is_dir():
-        raise BadData(f"expected --data to be a folder with one subfolder for each class, got {str(folder)!r}")
+        raise BadData(
+            f"expected --data to be a folder with one subfolder for each class, or a CSV, got {str(folder)!r}"
+        )
     listing, (train, val, _) = Listing(), find_splits(folder)
     listing.train = class_folders(train, listing.strays, images)
     listing.val = class_folders(val, listing.strays, images) if val else None
@@ -66,6 +71,24 @@ def list_data(folder: Path, images: Finder | None = None) -> Listing:
     if unknown := sorted(set(listing.val or ()) - set(listing.train)):
         raise BadData(f"{val} has the class {unknown[0]!r}, which train/ lacks; give both the same folder names")
     return listing
+
+
+def as_listing(file: LabelFile) -> Listing:
+    if file.why_multi_label:
+        raise BadData(
+            f"the data is multi-label, since {file.why_multi_label}; "
+            "train dcformer-dinov2-s on it, or another preset with --recipe head"
+        )
+    unlabelled = {path: "it has no label" for path, labels in (file.train | file.val).items() if not labels}
+    return Listing(_by_class(file.train), _by_class(file.val) or None, file.strays | unlabelled)
+
+
+def _by_class(images: Labelled) -> Classes:
+    classes: Classes = defaultdict(list)
+    for path in sorted(images):
+        for label in images[path]:
+            classes[label].append(path)
+    return dict(sorted(classes.items()))
 
 
 def _is_split(train: Path, alone: bool) -> bool:

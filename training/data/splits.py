@@ -16,7 +16,7 @@ def split_classes(
     """The same share of each class, and at least one image of any class that has two."""
 
     def rank(path: Path) -> bytes:  # by its own name alone, so that adding images moves few others across
-        return hashlib.sha256(os.fsencode(f"{settings.seed} {path.relative_to(settings.data).as_posix()}")).digest()
+        return hashlib.sha256(os.fsencode(f"{settings.seed} {settings.name_of(path).as_posix()}")).digest()
 
     rest = {label: sorted(paths, key=rank) for label, paths in classes.items()}
     held: Classes = {label: [] for label in classes}
