@@ -28,6 +28,7 @@ from dcformer.runtime.tasks.table import TASKS
 HERE = Path(__file__).parent
 PROJECT = "dcformer-test"
 LARGEST_IMAGE = 1.3e9
+GPU_BUILD_ROOM = 80e9  # buildah holds several copies of its libraries at once
 COLD = ("--env", "DCFORMER_READONLY_CACHE=")  # the image's own models and kernels are hidden
 
 
@@ -297,6 +298,8 @@ def test_with_nothing_writable_it_serves_under_any_user_id(image, tiger, tmp_pat
 @pytest.mark.parametrize("target", ["cpu", pytest.param("gpu", marks=pytest.mark.slow)])
 def test_with_no_gpu_up_stops_with_one_line(image, tmp_path, target):
     """The cpu image holds the same check, and spares a build of several gigabytes."""
+    if target == "gpu" and shutil.disk_usage(podman("info", "--format={{.Store.GraphRoot}}")).free < GPU_BUILD_ROOM:
+        pytest.skip(f"building the gpu image needs {GPU_BUILD_ROOM / 1e9:.0f} GB of free disk")
     (tmp_path / "docker-compose.override.yml").write_text(  # as where the container toolkit passes no GPU in
         "services: {gpu: {deploy: !reset null}, gpu-check: {deploy: !reset null}}"
     )
