@@ -34,9 +34,9 @@ for _timeout in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
 def load(
     model: str | os.PathLike[str] | None = None, *, backend: str = "auto", precision: str | None = None
 ) -> "Model":
-    """Load a preset by its name or a bundle by its folder; with no argument, the default classifier.
+    """Load a preset, a bundle's folder, a `save_pretrained` folder or hf:OWNER/NAME; by default, a classifier.
 
-    A preset is downloaded and converted on first use, then kept in the cache.
+    All but a bundle are converted on first use, and then kept in the cache.
     """
     from .hub.load import load
 

@@ -45,7 +45,11 @@ def _keywords(pairs: list[str]) -> dict[str, Any]:
 
 def export(
     name: Annotated[
-        str, typer.Argument(metavar="NAME|RUN_DIR|CHECKPOINT", help="A preset, timm/NAME, a run, or a timm checkpoint.")
+        str,
+        typer.Argument(
+            metavar="SOURCE",
+            help="A preset, a run, a checkpoint, timm/NAME, a transformers folder or hf:OWNER/NAME.",
+        ),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The bundle's folder, whose name the model takes.")],
     to: Annotated[
@@ -55,6 +59,10 @@ def export(
     calibrate: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="150 or more images like those it will see, for INT8 and a cheap draft."),
+    ] = None,
+    task: Annotated[
+        Literal["classify", "embed"] | None,
+        typer.Option(help="embed leaves a classifier's head out. By default, the model's own task."),
     ] = None,
     labels: LabelsOption = None,
     architecture: ArchitectureOption = None,
@@ -90,5 +98,5 @@ def export(
 
     logging.getLogger("dcformer").setLevel(logging.INFO)
     hints = Hints(labels, architecture, size, mean, std, fit, crop_pct, interpolation, multi_label, keywords)
-    runs.export(name, out, targets, images, hints)
+    runs.export(name, out, targets, images, hints, task)
     print(printable(str(out)))

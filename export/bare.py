@@ -41,7 +41,7 @@ def _made_up(spec: InputSpec) -> np.ndarray:
     """The coefficients of `SAMPLES` pictures."""
     (scale,), (rows, columns, channels) = spec.scales, spec.shape
     side = scale.samples
-    pixels = np.stack([dead_leaves(columns * side, rows * side, seed) for seed in range(SAMPLES)]).astype(np.float32)
+    pixels = np.stack([np.asarray(dead_leaves(columns * side, rows * side, n), np.float32) for n in range(SAMPLES)])
     blocks = (pixels - LEVEL_SHIFT).reshape(SAMPLES, rows, side, columns, -1).swapaxes(2, 3)
     matrix = block_matrix(scale, side).reshape(channels, -1).T.astype(np.float32)
     return blocks.reshape(SAMPLES, rows, columns, -1) @ matrix

@@ -13,7 +13,7 @@ from pathlib import Path
 from ..common.errors import DCFormerError
 from ..common.extras import require
 from ..common.host import core_count
-from ..models.presets import PRESETS
+from ..hub.store import is_name
 
 log = logging.getLogger(__name__)
 LOCAL = "local"
@@ -50,7 +50,7 @@ class Share:
 
 def portable(model: str) -> str:
     """A model's name for a worker, whose working directory is not ours."""
-    return model if model in PRESETS else str(Path(model).expanduser().absolute())
+    return model if is_name(model) else str(Path(model).expanduser().absolute())
 
 
 @contextlib.contextmanager

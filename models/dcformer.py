@@ -49,7 +49,8 @@ class DCFormer(Classifier):
         rows, columns = self.architecture.tokens if spec.crop else [8 * getattr(shape, "window", 1)] * 2
         self.backbone = _BACKBONES[shape.kind](shape, rows, columns, drop_path)
         self.widths, self.features = self.backbone.widths, self.backbone.widths[-1]
-        self.head = nn.Linear(self.features, classes) if classes else nn.Identity()
+        runs = len(self.backbone.pooled) if isinstance(self.backbone, Vit) else 1
+        self.head = nn.Linear(runs * self.features, classes) if classes else nn.Identity()
 
     def early_weights(self) -> list[nn.Parameter]:
         stem = (self.front, self.stem, self.stem_norm)

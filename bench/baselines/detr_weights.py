@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ...export.detection.agreement import FOUND, same_objects
 from ...export.detection.detr import OUTPUTS, pretrained_detr
 from ...export.gate import AGREEMENT
 from ...export.onnx import trace
@@ -15,8 +16,6 @@ from ...models.detr.convert import pixel_stem
 from ...models.detr.model import Detr
 from ...models.detr.preset import DETR_R50
 from ...models.weights.published import published_arrays
-from ...runtime.results import Detections
-from ..evaluation.detection import FOUND, same_objects
 from ..evaluation.quality import Check
 from . import pixels
 from .baseline import ONNX_GRAPH, Baseline, Outputs
@@ -62,10 +61,5 @@ class DetrWeights(Baseline):
 
     def check(self, found: Outputs, expected: Outputs) -> Check:
         side = SPEC.resize  # overlaps are the same in an image of any size
-
-        def answers(outputs: Outputs) -> list[Detections]:
-            objects = (detections(each, side, side, FOUND) for each in outputs)
-            return [Detections(model=self.name, width=side, height=side, detections=each) for each in objects]
-
-        same = same_objects(answers(found), answers(expected))
+        same = same_objects(*([detections(each, side, side, FOUND) for each in rows] for rows in (found, expected)))
         return Check(images=len(found), agreement=same, passes=same is None or same >= AGREEMENT)

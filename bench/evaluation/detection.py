@@ -1,24 +1,17 @@
-"""A detector's AP on a COCO data set, and its agreement with another detector."""
+"""A detector's AP on a COCO data set."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
-from pycocotools import mask as coco_mask
 
 from ...common.errors import ImageError
 from ...common.text import loosely, stored_path
 from ...runtime.model import Model
-from ...runtime.results import Detection, Detections, ModelInfo
+from ...runtime.results import ModelInfo
 from ...training.detection.coco import Split
 from ...training.detection.matching import review_objects
-from ...training.detection.scores import Result, average_precision, coco_box, coco_results
+from ...training.detection.scores import Result, average_precision, coco_results
 from ...training.mistakes import Review
 from ..errors import BadBenchData
 from ..progress import Show
-
-SURE, FOUND, OVERLAP = 0.7, 0.5, 0.5  # scores, and the least intersection over union
 
 
 class DetectionEvaluation(Review):
@@ -62,16 +55,3 @@ def evaluate(model: Model, split: Split, show: Show, trained_on: int = 0) -> tup
         skipped=skipped,
     )
     return evaluation, results
-
-
-def same_objects(answers: Sequence[Detections], reference: Sequence[Detections]) -> float | None:
-    """Of the objects that either side is sure of, the share that the other finds too, with the same label."""
-
-    def among(found: Detection, others: Sequence[Detection]) -> bool:
-        like: Any = [coco_box(each.box) for each in others if each.index == found.index and each.score >= FOUND]
-        own: Any = [coco_box(found.box)]
-        return bool(like) and bool(np.max(coco_mask.iou(like, own, [False])) >= OVERLAP)
-
-    pairs = [pair for a, b in zip(answers, reference, strict=True) for pair in ((a, b), (b, a))]
-    hits = [among(found, other.detections) for one, other in pairs for found in one.detections if found.score >= SURE]
-    return sum(hits) / len(hits) if hits else None

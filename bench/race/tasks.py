@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ...export.detection.agreement import same_objects
 from ...models.detr.coco import CATEGORIES
 from ...runtime.bundle.folder import Bundle
 from ...runtime.results import Detections
@@ -14,7 +15,6 @@ from ...training.detection.scores import average_precision, coco_results
 from ..baselines.baseline import Baseline
 from ..baselines.classifier_weights import RgbWeights
 from ..errors import BenchFailed
-from ..evaluation.detection import same_objects
 from ..evaluation.quality import Accuracy, Agreement, TopClasses
 from . import contenders
 from .contenders import Contender
@@ -92,7 +92,7 @@ def judge_objects(
         results = [result for each in split.pictures for result in coco_results(split, each, own[each.path].detections)]
         row.box_ap = average_precision(split, results)["box"].get("AP")
     if len(reference) == len(own):
-        row.same_objects = same_objects([*own.values()], [*reference.values()])
+        row.same_objects = same_objects(*([each.detections for each in side.values()] for side in (own, reference)))
 
 
 RACED: dict[str, RacedTask[Any]] = {

@@ -26,7 +26,7 @@ from ..gate import (
     run_all,
     torch_runner,
 )
-from ..samples import dead_leaves
+from ..samples import made_up_files
 from .calibration import MIN_FITTED, calibrated, split_images
 from .network import described
 from .passes import Step, write_bundle
@@ -57,7 +57,7 @@ def export_classifier(opened: Opened, folder: Path, targets: Sequence[str] = (),
     if images.fitted:
         steps = calibrated(steps[0], images.fitted, opened.activation)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        held = images.held if len(images.held) > MADE_UP else _made_up(Path(scratch))
+        held = images.held if len(images.held) > MADE_UP else made_up_files(Path(scratch))
         kind = (
             "images"
             if held is images.held
@@ -82,13 +82,6 @@ def export_classifier(opened: Opened, folder: Path, targets: Sequence[str] = (),
             ", and a draft at half the cost" * (opened.activation == "softmax"),
             ENOUGH + MIN_FITTED,
         )
-
-
-def _made_up(folder: Path) -> list[Path]:
-    files = [folder / f"{seed}.jpg" for seed in range(MADE_UP)]
-    for seed, file in enumerate(files):
-        dead_leaves(500, 375, 100 + seed).save(file, quality=90)
-    return files
 
 
 def _trial(

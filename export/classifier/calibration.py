@@ -37,27 +37,28 @@ class Images:
     held: Sequence[Path]  # nothing is fitted on these
 
 
+def usable_images(candidates: Sequence[Path], count: int, seen: set[str]) -> list[Path]:
+    """Up to `count`, shuffled. Copies count once, and broken files not at all; `seen` gathers their checksums."""
+    kept: list[Path] = []
+    for file in random.Random(0).sample(sorted(candidates), len(candidates)):
+        if len(kept) == count:
+            break
+        try:
+            decode(file, 8)
+        except ImageError as error:
+            log.warning("skipping %r: %s", str(file), error)
+            continue
+        if (content := checksum(file)) not in seen:
+            seen.add(content)
+            kept.append(file)
+    return kept
+
+
 def split_images(files: Sequence[Path], validation: Sequence[Path]) -> Images:
-    """Copies count once, and broken files not at all. A run's validation images are the first to be held back."""
+    """A run's validation images are the first to be held back."""
     seen: set[str] = set()
-
-    def usable(candidates: Sequence[Path], count: int) -> list[Path]:
-        kept: list[Path] = []
-        for file in random.Random(0).sample(sorted(candidates), len(candidates)):
-            if len(kept) == count:
-                break
-            try:
-                decode(file, 8)
-            except ImageError as error:
-                log.warning("skipping %r: %s", str(file), error)
-                continue
-            if (content := checksum(file)) not in seen:
-                seen.add(content)
-                kept.append(file)
-        return kept
-
-    held = usable(validation, MAX_HELD)
-    others = usable(files, MAX_FITTED + MAX_HELD)
+    held = usable_images(validation, MAX_HELD, seen)
+    others = usable_images(files, MAX_FITTED + MAX_HELD, seen)
     lent = 0 if len(held) >= ENOUGH else max(ENOUGH - len(held), min(len(others) // 2, MAX_HELD - len(held)))
     if len(others) - lent < MIN_FITTED:
         return Images((), [*held, *others][:MAX_HELD])

@@ -1,5 +1,6 @@
 """A classifier's bare tensors, as `runtime/network/classifiers.py` reads them. It needs no torch."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -44,13 +45,16 @@ def _swin_tensors(weights: Weights, shape: SwinShape) -> NamedArrays:
 
 
 def _tensors(weights: Weights) -> NamedArrays:
-    architecture = weights.architecture
-    if isinstance(architecture.shape, SwinShape):
-        return _swin_tensors(weights, architecture.shape)
+    architecture, shape = weights.architecture, weights.architecture.shape
+    if isinstance(shape, SwinShape):
+        return _swin_tensors(weights, shape)
     front, side = affine_front(architecture), architecture.side
-    assert front
+    assert front and isinstance(shape, VitShape)
     matrix, offset = (each.reshape(*each.shape[:-1], -1, side, side).astype(np.float32) for each in front)
-    return weights.arrays | {"front.matrix": matrix, "front.offset": offset}
+    tensors = weights.arrays | {"front.matrix": matrix, "front.offset": offset}
+    if others := shape.pooled(shape.prefix + math.prod(architecture.tokens))[1:]:
+        tensors["backbone.second_run"] = np.array(others[0], np.int32)
+    return tensors
 
 
 def write_network(graphs: Mapping[str, Weights], folder: Path) -> Network | None:

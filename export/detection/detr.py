@@ -29,17 +29,18 @@ def pretrained_detr(preset: DetrPreset) -> Detr:
 def write_detr(
     folder: BundleFolder,
     model: Detr,
-    ranges: Ranges,
+    ranges: Ranges | None,
     buckets: Sequence[Grid],
     categories: Mapping[int, str],
     weights: str,
 ) -> None:
+    """Without `ranges` it holds no tensors for our own kernels, which have only INT8."""
     log.info("exporting the graph")
     versions = {"float32": detector_graph(model, model.spec, OUTPUTS)}
     log.info("checking the graph against torch")
     side = min(CHECKED_SIDE, *map(min, buckets))
     names = keep_buckets(folder, versions, model.spec, buckets, examples(model, model.spec, OUTPUTS, (side, side)))
-    network = write_detr_network(arrays_of(model.state_dict()), ranges, folder.path)
+    network = write_detr_network(arrays_of(model.state_dict()), ranges, folder.path) if ranges else None
     labels, indices = tuple(categories.values()), tuple(categories)
     folder.finish(task="detect", weights=weights, buckets=names, network=network, labels=labels, indices=indices)
 

@@ -20,8 +20,9 @@ class Vit(Backbone):
         nonlinearity = QuickGELU if shape.nonlinearity == "quick_gelu" else nn.GELU
         block = functools.partial(Block, qkv_bias=True, init_values=shape.layer_scale, act_layer=nonlinearity)
         self.grid, self.widths = (rows, columns), (width,)
-        self.cls_token = nn.Parameter(torch.zeros(1, 1, width))
-        self.pos_embed = nn.Parameter(0.02 * torch.randn(1, 1 + rows * columns, width))
+        self.prefix, self.pooled = shape.prefix, shape.pooled(shape.prefix + rows * columns)
+        self.cls_token = nn.Parameter(torch.zeros(1, shape.prefix, width))
+        self.pos_embed = nn.Parameter(0.02 * torch.randn(1, shape.prefix + rows * columns, width))
         self.norm_pre = norm(width) if shape.pre_norm else nn.Identity()
         self.blocks = nn.Sequential(*(block(width, heads, drop_path=p, norm_layer=norm) for p in drops))
         self.norm = norm(width)
@@ -35,7 +36,8 @@ class Vit(Backbone):
         return [self.cls_token, self.pos_embed, *(each for layer in early for each in layer.parameters())]
 
     def pool(self, tokens: Tensor) -> Tensor:
-        return tokens[:, 0]
+        means = [tokens[:, first : first + count].mean(1) for first, count in self.pooled[1:]]
+        return torch.cat([tokens[:, 0], *means], 1) if means else tokens[:, 0]
 
     def as_map(self, tokens: Tensor) -> Tensor:
-        return tokens[:, 1:].unflatten(1, self.grid)
+        return tokens[:, self.prefix :].unflatten(1, self.grid)

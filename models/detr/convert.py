@@ -9,7 +9,7 @@ from ...frontend.spec import InputSpec
 from ..weights.arrays import NamedArrays, fold_stem
 from .preset import DetrShape
 
-_RESNET = "model.backbone.conv_encoder.model"
+RESNET = "model.backbone.conv_encoder.model"
 _BATCH_NORM_EPSILON = 1e-5
 _TEMPERATURE = 10_000
 
@@ -36,7 +36,7 @@ def _folded(rgb: Mapping[str, np.ndarray], convolution: str, norm: str) -> tuple
 
 def pixel_stem(rgb: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The weights and biases of the 7×7 convolution over normalised RGB."""
-    return _folded(rgb, f"{_RESNET}.conv1", f"{_RESNET}.bn1")
+    return _folded(rgb, f"{RESNET}.conv1", f"{RESNET}.bn1")
 
 
 def _over_blocks(weight: np.ndarray, spec: InputSpec) -> np.ndarray:
@@ -57,7 +57,7 @@ def from_transformers(
 
     weight, bias = pixel_stem(rgb)
     layers = {"stem": (_over_blocks(weight, spec), bias), "projection": layer("model.input_projection")}
-    blocks = (f"{_RESNET}.layer{stage}.{n}" for stage, depth in enumerate(shape.depths, 1) for n in range(depth))
+    blocks = (f"{RESNET}.layer{stage}.{n}" for stage, depth in enumerate(shape.depths, 1) for n in range(depth))
     for number, theirs in enumerate(blocks):
         ours = f"backbone.blocks.{number}"
         layers |= {f"{ours}.conv{n}": _folded(rgb, f"{theirs}.conv{n}", f"{theirs}.bn{n}") for n in (1, 2, 3)}

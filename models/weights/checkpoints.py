@@ -68,7 +68,8 @@ def load_checkpoint(path: Path, hints: Hints) -> TimmModel:
     state, around = weights_in(path, saved)
     recipe = read_recipe(path, saved)
     name = (hints.architecture or recipe.name or _recognised(path, state)).removeprefix(TIMM)
-    config = timm_config(name) | recipe.config
+    guessed = {"interpolation": "bilinear"} if name == torchvision_name(state) and not hints.architecture else {}
+    config = timm_config(name) | guessed | recipe.config  # timm feeds torchvision's DenseNets otherwise
     head = _first(config["classifier"])
     state = with_head(path, state, around, head)
     arguments, input_size = _arguments(recipe, hints, config, state)

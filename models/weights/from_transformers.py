@@ -41,12 +41,16 @@ def load_network(repository: Repository) -> Any:
     if not (isinstance(cls, type) and issubclass(cls, transformers.PreTrainedModel)):
         raise BadCheckpoint(f"transformers has no {name!r:.80}, and the code that comes with a model is never run")
     repository.checksums()  # which says what is missing
-    attention = "sdpa" if cls._supports_sdpa else "eager"
     with _loading(repository):
         options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False, "output_loading_info": True}
+        if name == _TOWERS["clip"] and kind == "clip":  # its vision_config may name another
+            options["projection_dim"] = repository.config.get("projection_dim", 512)
+        options["ignore_mismatched_sizes"] = True  # so that they can be named below
         network, report = cls.from_pretrained(
-            repository.folder, dtype=torch.float32, attn_implementation=attention, weights_only=True, **options
+            repository.folder, dtype=torch.float32, attn_implementation=None, weights_only=True, **options
         )
+    if mismatched := sorted(report["mismatched_keys"]):
+        raise BadCheckpoint(f"{mismatched[0][0]} of {repository.origin} has another shape than its config.json says")
     unread = ("num_batches_tracked", "mask_token", *["pooler."] * (kind in _BY_CLASS_TOKEN))
     if missing := sorted(key for key in report["missing_keys"] if not any(part in key for part in unread)):
         raise BadCheckpoint(f"{repository.origin} holds no {missing[0]}, so transformers would make it up at random")

@@ -1,5 +1,6 @@
 """Fetches published weights from the Hugging Face hub, and reads them as arrays. It needs no torch."""
 
+import contextlib
 import logging
 import sys
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import huggingface_hub
 import safetensors.numpy
 from huggingface_hub.constants import HF_HUB_CACHE
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled
-from huggingface_hub.utils.tqdm import tqdm
+from huggingface_hub.utils.tqdm import disable_progress_bars, tqdm
 
 from ...common.errors import DCFormerError
 from ...common.files import CacheUnwritable, cache_folder, checksum, write_in_cache
@@ -69,6 +70,17 @@ def from_hub(repository: str, fetch: Callable[[Path], str]) -> str:
         raise
     except Exception as error:  # the hub's client lets its HTTP library's errors through
         raise download_failure(repository, error) from error
+
+
+def snapshot(repository: str, revision: str | None, patterns: list[str], quiet: bool) -> Path:
+    """The folder, named after its commit, that holds those of a repository's files. With no network, the last one."""
+
+    def fetch(cache: Path) -> str:
+        options: dict[str, Any] = {"revision": revision, "cache_dir": cache, "allow_patterns": patterns}
+        return str(huggingface_hub.snapshot_download(repository, **options))
+
+    with disable_progress_bars() if quiet else contextlib.nullcontext():
+        return Path(from_hub(repository, fetch))
 
 
 def download(source: Pretrained) -> Path:

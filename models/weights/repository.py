@@ -1,6 +1,5 @@
 """A model as `save_pretrained` leaves it, in a folder or on the Hugging Face hub. No code in it is ever run."""
 
-import contextlib
 import functools
 import json
 import logging
@@ -10,16 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import huggingface_hub
 import ml_dtypes
 import numpy as np
 import safetensors
-from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from ...common.files import checksum
 from .arrays import NamedArrays
 from .errors import BadCheckpoint, in_short
-from .published import from_hub
 
 log = logging.getLogger(__name__)
 HUB = "hf:"
@@ -48,22 +44,17 @@ class Repository:
         if not (parts := _HUB_NAME.fullmatch(name)):
             raise BadCheckpoint(f"expected {HUB}OWNER/NAME or {HUB}OWNER/NAME@REVISION, got {HUB + name!r}")
 
-        def fetch(revision: str | None, *patterns: str) -> Path:
-            download = functools.partial(huggingface_hub.snapshot_download, parts[1], revision=revision)
-            with (
-                contextlib.nullcontext() if sys.stderr.isatty() and CONFIG not in patterns else disable_progress_bars()
-            ):
-                return Path(from_hub(parts[1], lambda cache: download(cache_dir=cache, allow_patterns=[*patterns])))
+        from .published import snapshot  # the hub's client is slow to import
 
-        found = cls(fetch(parts[2], CONFIG, *PROCESSORS), parts[1])
+        found = cls(snapshot(parts[1], parts[2], [CONFIG, *PROCESSORS], quiet=True), parts[1])
         if not found.config:
             raise BadCheckpoint(f"{name} has no {CONFIG}, so neither transformers nor timm saved it")
         if not found._find_weights():
             log.warning("downloading %s, for the task %s", found.origin, found.task)  # a model with none is refused
         for file in map(Path, WEIGHTS):
             if not found._find_weights():
-                patterns = file.name, f"{file.name}.index.json", f"{file.stem}-*-of-*{file.suffix}"
-                found = cls(fetch(found.folder.name, *patterns), parts[1])
+                patterns = [file.name, f"{file.name}.index.json", f"{file.stem}-*-of-*{file.suffix}"]
+                found = cls(snapshot(parts[1], found.folder.name, patterns, quiet=not sys.stderr.isatty()), parts[1])
         return found
 
     @property
@@ -170,9 +161,10 @@ class Repository:
 
 def _read_floats(file: Path) -> NamedArrays:
     if file.suffix != ".safetensors":
-        from .saved import read_saved
+        from .saved import read_saved, tensors_in
 
-        return {name: each.float().numpy() for name, each in read_saved(file).items() if each.is_floating_point()}
+        state = tensors_in(read_saved(file))
+        return {name: each.detach().float().numpy() for name, each in state.items() if each.is_floating_point()}
     try:
         tensors = safetensors.deserialize(file.read_bytes())
     except (OSError, safetensors.SafetensorError) as error:

@@ -47,10 +47,14 @@ def read_saved(path: Path) -> dict[str, Any]:
     return saved if isinstance(saved, dict) else {}
 
 
+def tensors_in(state: Mapping[Any, Any]) -> State:
+    return {str(name): each for name, each in state.items() if isinstance(each, Tensor) and name != "n_averaged"}
+
+
 def weights_in(path: Path, saved: Mapping[str, Any]) -> tuple[State, State]:
     """The network's tensors, and those of a wrapper around it. Averaged weights come first, as in timm."""
     state = next((saved[key] for key in _WRAPPERS if isinstance(saved.get(key), dict)), saved)
-    tensors = {str(name): each for name, each in state.items() if isinstance(each, Tensor) and name != "n_averaged"}
+    tensors = tensors_in(state)
     if not tensors:
         raise BadCheckpoint(f"{path} holds no model's weights; give a state dict, or a finished run's folder")
     if any("embeddings.patch_embeddings" in name for name in tensors):

@@ -85,9 +85,9 @@ class Manifest(Record):
     @property
     def format_version(self) -> int:
         """The oldest whose readers serve this bundle rightly."""
-        is_exact = any(graph.spec.exact for graph in self.graphs.values())
+        has_new_spec = any(graph.spec.exact or graph.spec.round_down for graph in self.graphs.values())
         has_rule = any(step.exit_rule for step in self.passes)
-        return 2 if self.activation != "softmax" or is_exact or has_rule or self.is_bare or not self.labels else 1
+        return 2 if self.activation != "softmax" or has_new_spec or has_rule or self.is_bare or not self.labels else 1
 
     @property
     def is_bare(self) -> bool:

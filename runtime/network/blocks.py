@@ -88,10 +88,10 @@ class Merge:
 
 @dataclass(frozen=True)
 class Pool:
-    """The logits or the embedding: head(mean(norm(x))), over all tokens or the first alone."""
+    """The logits or the embedding: head(means), with a mean of norm(x) over each run of tokens."""
 
     norm: Norm
-    first_alone: bool
+    runs: tuple[tuple[int, int], ...]  # the first token, and how many
     head: Layer | None  # an embedding model has one only if it projects
 
 

@@ -68,11 +68,20 @@ class _Reader(LayerReader):
         reduction = Layer(weight, np.zeros(2 * width, np.float32))
         return Merge(self.order(name, tokens // 4 * 4), self.norm(f"{name}.norm", 4 * width), reduction)
 
-    def pool(self, width: int, first_alone: bool) -> Pool:
+    def pool(self, width: int, runs: tuple[tuple[int, int], ...]) -> Pool:
         manifest = self.bundle.manifest
         has_head = manifest.labels or "head.weight" in self.tensors or manifest.output_size != width
-        head = self.layer("head", manifest.output_size, width) if has_head else None
-        return Pool(self.norm("backbone.norm", width), first_alone, head)
+        head = self.layer("head", manifest.output_size, len(runs) * width) if has_head else None
+        return Pool(self.norm("backbone.norm", width), runs, head)
+
+    def pooled(self, tokens: int) -> tuple[tuple[int, int], ...]:
+        """A ViT's head reads its class token alone, or that and the mean of another run."""
+        if "backbone.second_run" not in self.tensors:
+            return ((0, 1),)
+        first, count = self.tensor("backbone.second_run", 2, dtype=np.int32).tolist()
+        if not 0 <= first < first + count <= tokens or "head.weight" not in self.tensors:
+            raise self.bundle.damaged(f"backbone.second_run has no head, or lies outside the {tokens} tokens")
+        return (0, 1), (first, count)
 
     def swin(self, rows: int, columns: int, channels: int) -> Transformer:
         stem = self.layer("stem", None, channels)
@@ -84,7 +93,7 @@ class _Reader(LayerReader):
                 tokens, width = tokens // 4, 2 * width
             for name in self.numbered(f"{stage}.blocks", "order"):
                 blocks.append(self.block(name, width, self.windows(name, tokens)))
-        return Transformer(embed, tuple(blocks), self.pool(width, first_alone=False))
+        return Transformer(embed, tuple(blocks), self.pool(width, ((0, tokens),)))
 
     def patch_stem(self, channels: int) -> tuple[Layer, int]:
         """With the front folded in, so that it reads coefficients. Also gives how many blocks a side a patch has."""
@@ -102,10 +111,11 @@ class _Reader(LayerReader):
     def vit(self, rows: int, columns: int, channels: int) -> Transformer:
         stem, patch = self.patch_stem(channels)
         width, grid = len(stem.bias), (rows // patch, columns // patch)
-        offsets = self.tensor("backbone.pos_embed", 1, 1 + grid[0] * grid[1], width)[0].copy()
-        offsets[0] += self.tensor("backbone.cls_token", 1, 1, width)[0, 0] - stem.bias
+        (leading,) = self.tensor("backbone.cls_token", 1, None, width)
+        offsets = self.tensor("backbone.pos_embed", 1, len(leading) + grid[0] * grid[1], width)[0].copy()
+        offsets[: len(leading)] += leading - stem.bias
         norm = self.norm("backbone.norm_pre", width) if "backbone.norm_pre.weight" in self.tensors else None
-        embed = Embed(grid, patch, 1, stem, offsets, norm)
+        embed = Embed(grid, patch, len(leading), stem, offsets, norm)
         names = self.numbered("backbone.blocks", "norm1.weight")
         blocks = (self.block(name, width, None) for name in names)
-        return Transformer(embed, tuple(blocks), self.pool(width, first_alone=True))
+        return Transformer(embed, tuple(blocks), self.pool(width, self.pooled(embed.tokens)))

@@ -16,7 +16,7 @@ def output(network: Transformer, image: np.ndarray) -> np.ndarray:
             x = x[windows.order]
         x += _attention(block.attention, x)
         x += _mlp(block.mlp, x)
-    pooled = _norm(pool.norm, x[:1] if pool.first_alone else x).mean(0)
+    pooled = np.concatenate([_norm(pool.norm, x[first : first + count]).mean(0) for first, count in pool.runs])
     return _linear(pool.head, pooled) if pool.head else pooled
 
 

@@ -66,7 +66,7 @@ class TransformerProgram:
         embed = network.embed
         self._grid, self._patch, self._prefix, self._tokens = embed.grid, embed.patch, embed.prefix, embed.tokens
         self._width, self._channels = embed.stem.weight.shape
-        self._size, self._first_alone = len((network.pool.head or network.pool.norm).bias), network.pool.first_alone
+        self._size, self._runs = len((network.pool.head or network.pool.norm).bias), network.pool.runs
         self._layers = Layers(constants := Constants(), self._tokens)
         self._pack(network)
         self.constants = constants.join()
@@ -101,7 +101,7 @@ class TransformerProgram:
             if windows := block.attention.windows:
                 places = places[windows.order]
             self._blocks.append((self._pack_attention(block.attention, places), layers.pack_mlp(block.mlp)))
-        self._pooled = 1 if self._first_alone else len(places)
+        self._pooled = max(first + count for first, count in self._runs)
         pool = network.pool
         self._norm, self._head = layers.pack_norm(pool.norm), layers.pack(pool.head) if pool.head else None
 
@@ -141,7 +141,7 @@ class TransformerProgram:
                 yield [self._merge(block, x, spare, *group, slices) for group in groups for slices in columns]
                 x, spare = spare, x
             else:
-                asked = 1 if self._first_alone and block is self._blocks[-1] else block[0].area
+                asked = 1 if self._runs == ((0, 1),) and block is self._blocks[-1] else block[0].area
                 yield from self._attention_and_mlp(*block, x, asked, threads)
         if head := self._head:
             yield [
@@ -170,11 +170,14 @@ class TransformerProgram:
             *self._layers.linear(layer, self._floats, rows, target + 4 * first * layer.outputs, slices),
         ]
 
-    def _pool(self, x: int, width: int, target: int) -> Chain:
-        layers = self._layers
+    def _pool(self, x: int, size: int, target: int) -> Chain:
+        layers, width = self._layers, size // len(self._runs)
         return [
             *layers.normalize(self._norm, x, layers.in_order, self._pooled, width, self._floats),
-            Average(self._floats, self._pooled, width, target),
+            *(
+                Average(self._floats + 4 * first * width, count, width, target + 4 * number * width)
+                for number, (first, count) in enumerate(self._runs)
+            ),
         ]
 
     def _attention_and_mlp(

@@ -10,11 +10,11 @@ from pycocotools.coco import COCO
 from service import dcformer, jpeg
 from typer.testing import CliRunner
 
-from dcformer import Detection, Detections
-from dcformer.bench.evaluation.detection import same_objects
+from dcformer import Detection
 from dcformer.bench.race.report import Report
 from dcformer.bench.race.workloads import from_objects
 from dcformer.cli.main import app
+from dcformer.export.detection.agreement import same_objects
 from dcformer.frontend.image import probe
 from dcformer.runtime.bundle.folder import Bundle
 from dcformer.training.data.copies import file_digest
@@ -97,8 +97,7 @@ def test_a_race_scores_no_training_image_and_leaves_the_other_split_spare(masked
 
 def test_objects_are_the_same_by_label_and_overlap_and_only_sure_ones_count():
     def answer(*objects):
-        found = [Detection(index=i, label="", score=score, box=(x, 0, x + 10, 10)) for i, score, x in objects]
-        return [Detections(model="", width=99, height=99, detections=found)]
+        return [[Detection(index=i, label="", score=score, box=(x, 0, x + 10, 10)) for i, score, x in objects]]
 
     one = answer((1, 0.9, 0), (1, 0.9, 30), (2, 0.9, 60), (3, 0.6, 80))
     assert same_objects(one, answer((1, 0.6, 2), (1, 0.6, 35), (1, 0.6, 60))) == 1 / 3

@@ -105,7 +105,7 @@ def test_any_other_network_stays_whole(tmp_path, labels, name):
 def test_torchvisions_networks_are_known_by_their_shapes(name):
     with torch.device("meta"):
         assert torchvision_name(torchvision.models.get_model(name).state_dict()) == f"{name}.tv_in1k"
-    assert timm.get_pretrained_cfg(f"{name}.tv_in1k").interpolation in ("bilinear", "bicubic")
+    assert timm.get_pretrained_cfg(f"{name}.tv_in1k").crop_pct == 0.875
 
 
 def test_a_resnet_of_torchvisions_needs_only_its_labels(tmp_path, labels):

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image, ImageOps
 
 import dcformer
-from dcformer.bench.evaluation.detection import evaluate, same_objects
+from dcformer.bench.evaluation.detection import evaluate
+from dcformer.export.detection.agreement import same_objects
 from dcformer.models.presets import DEFAULT_DETECTOR
 from dcformer.training.detection.coco import validation_split
 
@@ -71,7 +72,7 @@ def test_boxes_are_the_same_at_any_size_and_in_any_format(model, scene, size, ki
 def test_the_int8_engine_finds_the_objects_that_float32_finds(model, shared_data):
     files = [*sorted(shared_data.glob("imagenet/native/*/*"))[::200], shared_data / "jpeg/forms/clean.jpg"]
     with dcformer.load(DEFAULT_DETECTOR, backend="onnxruntime") as exact:
-        assert same_objects(model.detect(files, 0), exact.detect(files, 0)) > 0.9
+        assert same_objects(*([each.detections for each in side.detect(files, 0)] for side in (model, exact))) > 0.9
 
 
 @pytest.mark.parametrize("colour", ["white", "black", "gray"])
