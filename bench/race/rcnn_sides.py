@@ -19,7 +19,8 @@ from ...common.files import cache_folder, checksum, write_atomically
 from ...export.detection.rcnn import DESIGN, StoredDesign, heads_graph, served_graphs, trunk_graph
 from ...frontend import image
 from ...frontend.spec import InputSpec
-from ...hub.store import RECIPE, resolve
+from ...hub.sources import RECIPE
+from ...hub.store import resolve
 from ...models.architecture import PATCH
 from ...models.options import ArchitectureOptions
 from ...models.presets import PRESETS
