@@ -13,7 +13,7 @@ from ..models.presets import TUNING, AnyPreset, Preset, weights_of
 from ..models.weights.arrays import NamedArrays, Weights, changed, converted, in_windows_of
 from ..models.weights.published import imagenet_1k_labels, published_arrays, rgb_arrays
 from ..runtime.bundle.early_exit import MIN_CORRECTED_SCORE
-from ..runtime.bundle.manifest import GATED, NUMBA, NUMBA_AVX2, Pass
+from ..runtime.bundle.manifest import GATED, NUMBA, NUMBA_AVX2, Outcome, Pass
 from .bare import write_bare_classifier, write_bare_detr, write_bare_embedder
 from .classifier.tuning import Tuning
 
@@ -53,7 +53,7 @@ def write_bare_preset(preset: AnyPreset, folder: Path) -> None:
         return write_bare_detr(folder, arrays, ranges, preset.spec, preset.buckets, CATEGORIES, preset.provenance)
     assert isinstance(preset, Preset)  # no other kind has weights
     if preset.task == "embed":  # the tests hold it to the gate
-        gate = dict.fromkeys((NUMBA, NUMBA_AVX2), "passed")
+        gate: dict[str, Outcome] = {NUMBA: "passed", NUMBA_AVX2: "passed"}
         return write_bare_embedder(folder, preset_weights(preset), preset.provenance, gate)
     outcome = "passed" if preset.tuning else "unchecked"  # the tests hold tuned presets to the gate
     passes = preset_passes(preset, tuning_of(preset))

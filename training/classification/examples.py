@@ -187,6 +187,6 @@ def _fingerprinted[Label](
         [(settings.name_of(path).as_posix(), path.stat().st_size) for path, _ in each] for each in splits
     ]
     if settings.data.is_file():  # where a path does not say its class
-        names += [labels, [np.ravel(label).tolist() for each in splits for _, label in each]]
+        names += [labels, [np.asarray(label).tolist() for each in splits for _, label in each]]
     seen = {inspection.digests[path] for path, _ in splits[0]}
     return Examples(labels, splits[0], splits[1], hashlib.sha256(ascii(names).encode()).hexdigest(), seen)

@@ -22,7 +22,7 @@ from ...runtime.model import Model
 from ...runtime.scheduling.batcher import Batcher
 from ...runtime.tasks.embed import features
 from ...runtime.tasks.region import RegionOptions
-from ..data.folders import as_listing, list_data
+from ..data.folders import Listing, as_listing, list_data
 from ..data.label_file import LabelFile, read_label_file
 from ..data.seen import save_seen
 from ..distributed import Distributed
@@ -70,8 +70,7 @@ def fits_head(settings: RunSettings) -> bool:
 def train_head(settings: RunSettings, folder: Path, distributed: Distributed) -> list[str]:
     """Write the run's model and report, and give the report's lines."""
     preset = _checked(settings, distributed)
-    file = read_label_file(settings.data) if settings.data.is_file() else None
-    data = list_data(settings.data) if file is None else file if file.why_multi_label else as_listing(file)
+    data = _read_data(settings.data)
     weights = preset_weights(preset)
     body = {name: array for name, array in weights.arrays.items() if not name.startswith("head.")}
     with _embedder(replace(weights, arrays=body), preset, folder / CACHE) as model:
@@ -109,6 +108,14 @@ def _checked(settings: RunSettings, distributed: Distributed) -> Preset:
         raise BadRun(f"the recipe {HEAD} runs in one process, on all cores; start it without torchrun")
     settings.refuse(*_UNUSED, *sorted(ARCHITECTURE), by=f"the recipe {HEAD}, unlike --recipe fine-tune,")
     return preset
+
+
+def _read_data(path: Path) -> Listing | LabelFile:
+    """The second is multi-label."""
+    if not path.is_file():
+        return list_data(path)
+    file = read_label_file(path)
+    return file if file.why_multi_label else as_listing(file)
 
 
 def _embedder(weights: Weights, preset: Preset, cache: Path) -> Model:

@@ -44,7 +44,7 @@ def read_label_file(file: Path) -> LabelFile:
         where = f"line {line} of {file}"
         if any(cells[len(header) :]):
             raise BadData(f"{where} has more cells than the header; write several labels in one cell, as cat|dog")
-        cell = dict(enumerate(cells))
+        cell: dict[int | None, str] = dict(enumerate(cells))
         if not (name := cell.get(path_at, "")):
             raise BadData(f"{where} has no path; add it, or remove the line")
         path = _located(file.parent, name)
