@@ -114,6 +114,6 @@ def test_a_detr_finds_what_transformers_finds(tmp_path, photo, calibrated):
     with dcformer.load(tmp_path / "bundle") as model:
         best = model.detect(photo, threshold=0).detections[0]
         assert (model.bundle.manifest.network is not None) == calibrated
-    assert best.label == LABELS[1] and best.score == pytest.approx(expected["scores"].max(), abs=0.03)
+    assert best.label == LABELS[1] and best.score == pytest.approx(expected["scores"].max().item(), abs=0.03)
     inside = torch.minimum(expected["boxes"].clamp(min=0), torch.tensor([150, 100] * 2))
     assert (inside - torch.tensor(best.box)).abs().amax(1).min() < 3
