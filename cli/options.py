@@ -4,7 +4,9 @@ from typing import Annotated
 
 import typer
 
-ModelOption = Annotated[str | None, typer.Option(metavar="NAME|DIR", help="A preset or a bundle's folder.")]
+ModelOption = Annotated[
+    str | None, typer.Option(metavar="NAME|DIR", help="A preset, a bundle, a transformers folder, or hf:OWNER/NAME.")
+]
 BackendOption = Annotated[
     str, typer.Option(envvar="DCFORMER_BACKEND", help="auto, cpu, gpu, or one of the names in `dcformer doctor`.")
 ]

@@ -24,7 +24,8 @@ def serve(
         list[str] | None,
         typer.Option(  # Typer would split the variable at spaces, which a folder's name may hold
             metavar="NAME|DIR",
-            help="A preset or a bundle's folder; repeat it for more. [env var: DCFORMER_MODEL, with commas between]",
+            help="A preset, a bundle, a transformers folder, or hf:OWNER/NAME; repeat it for more. "
+            "[env var: DCFORMER_MODEL, with commas between]",
         ),
     ] = None,
     host: Annotated[str, _option("host", "Any address but loopback needs API keys or --no-auth.")] = defaults.HOST,

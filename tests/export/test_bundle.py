@@ -133,7 +133,7 @@ def on_tensors(action):
     [
         (lambda folder: (folder / "manifest.json").unlink(), "is not a bundle"),
         (lambda folder: (folder / "manifest.json").write_text('{"format'), "is not JSON"),
-        (lambda folder: (folder / "manifest.json").write_text("[]"), "no format_version"),
+        (lambda folder: (folder / "manifest.json").write_text("[]"), "expected a format_version"),
         (edit_manifest(format_version=99), "upgrade dcformer"),
         (edit_manifest(labels=["one"]), "expected 10 labels"),
         (edit_manifest(activation="sigmoid"), "one pass under a sigmoid"),

@@ -3,7 +3,7 @@
 import io
 import struct
 import zlib
-from types import SimpleNamespace
+from dataclasses import replace
 
 import numpy as np
 import pillow_heif
@@ -253,7 +253,7 @@ def test_real_files_may_lack_their_last_bytes(shared_data):
 def test_an_exact_spec_gets_torchvisions_own_pixels(size, orientation, resize, stretch):
     from torchvision.transforms import functional
 
-    spec = SimpleNamespace(**vars(SPEC) | {"resize": resize, "crop": 32, "stretch": stretch, "exact": True})
+    spec = replace(SPEC, resize=resize, crop=32, stretch=stretch, exact=True)
     data = encode(picture(*size), orientation=orientation)
     image = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
     expected = functional.center_crop(functional.resize(image, [resize] * (1 + stretch), Image.Resampling.BICUBIC), 32)

@@ -10,7 +10,7 @@ import pytest
 HERE = Path(__file__).parent
 OVERRUN = """
 import numba, numpy as np, pytest
-from dcformer.frontend.intrinsics import peek
+from dcformer.frontend.jpeg.intrinsics import peek
 
 read = numba.njit(lambda stream, bit: peek(stream, bit))
 assert read(np.ones(16, np.uint8), 64) == 0x0101010101010101

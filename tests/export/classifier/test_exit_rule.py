@@ -19,7 +19,7 @@ def samples(count, classes, noise, seed):
 @pytest.mark.parametrize("classes", [2, 10, 300])
 @pytest.mark.parametrize("count", [150, 1500])
 def test_a_fitted_rule_passes_the_gate_on_other_samples_where_a_threshold_fails(classes, count):
-    rule, other = fit_exit_rule(samples(count, classes, 1.3, 0)), samples(4000, classes, 1.3, 1)
+    rule, other = fit_exit_rule(samples(count, classes, 1.7, 0)), samples(4000, classes, 1.7, 1)
 
     def served(rule):
         stands, corrected = early_exit(other.draft, MIN_CORRECTED_SCORE, rule)

@@ -89,8 +89,8 @@ def logits(count, wrong=0, sure=9):
 @pytest.mark.parametrize(
     ("found", "truth", "passes"),
     [
-        (logits(100, 3), -1, True),
-        (logits(100, 4), -1, False),
+        (logits(100, 1), -1, True),
+        (logits(100, 2), -1, False),  # too sure of a class that the original does not name
         (logits(400, 3), 0, True),
         (logits(400, 4), 0, False),  # a point of top-1
         (logits(20, sure=8.5), -1, True),
@@ -100,6 +100,11 @@ def logits(count, wrong=0, sure=9):
 )
 def test_the_gate(found, truth, passes):
     assert Verdict.of(found, logits(len(found)), np.full(len(found), truth)).passes is passes
+
+
+@pytest.mark.parametrize(("wrong", "passes"), [(3, True), (4, False)])
+def test_the_gate_allows_three_near_ties_in_a_hundred(wrong, passes):
+    assert Verdict.of(logits(100, wrong, sure=0.1), logits(100, sure=0.1), np.full(100, -1)).passes is passes
 
 
 @pytest.mark.parametrize(

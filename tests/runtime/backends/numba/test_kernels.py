@@ -29,7 +29,7 @@ def at(array):
 
 def run(*steps):
     schedule, own = Schedule.of([[list(steps)]]), aligned(dispatch.RESERVED)
-    dispatch.work(schedule.steps, schedule.tasks, 0, 0, at(own), 0, np.zeros(16, np.int64), True)
+    dispatch.work(schedule.steps, schedule.chains, 0, 0, at(own), 0, np.zeros(16, np.int64), True)
 
 
 def unpacked(panels, inputs, group, width):
