@@ -73,7 +73,10 @@ def bench(
         str | None, typer.Option(metavar="KEY", envvar="DCFORMER_AGAINST_KEY", help="Send it this bearer token.")
     ] = None,
     baseline: Annotated[
-        str | None, typer.Option(metavar="NAME|FILE", help="Your RGB weights: a timm name or a checkpoint.")
+        str | None,
+        typer.Option(
+            metavar="SOURCE", help="Your RGB weights: a timm name, a checkpoint, or a model of transformers'."
+        ),
     ] = None,
     architecture: Annotated[
         str | None, typer.Option(metavar="NAME", help="The checkpoint's timm name. Default: Swin-T.")

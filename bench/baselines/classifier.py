@@ -47,6 +47,14 @@ class Preprocessing(BaseModel):
         return planes[None]
 
 
+def classification(logits: np.ndarray, size: tuple[int, int], watch: Stopwatch) -> Classification:
+    width, height = size
+    scores = softmax(logits)
+    predictions = [Prediction(index=i, label=str(i), score=float(scores[i])) for i in best_classes(scores, 5)]
+    watch.lap("decode")
+    return Classification(model="rgb", width=width, height=height, predictions=predictions, timings=watch.timings)
+
+
 class RgbModel:
     def __init__(self, graph: Path, runtime: Runtime, mode: Mode) -> None:
         self._recipe = Preprocessing.read(graph.parent)
@@ -69,10 +77,7 @@ class RgbModel:
         watch.lap("resample")
         (logits,) = self._network(planes)
         watch.lap("infer")
-        scores = softmax(logits)
-        predictions = [Prediction(index=i, label=str(i), score=float(scores[i])) for i in best_classes(scores, 5)]
-        watch.lap("decode")
-        return Classification(model="rgb", width=width, height=height, predictions=predictions, timings=watch.timings)
+        return classification(logits, (width, height), watch)
 
     def close(self) -> None:
         del self._network

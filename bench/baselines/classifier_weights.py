@@ -1,4 +1,4 @@
-"""Loads an RGB classifier from timm or a checkpoint, exports it, and checks its lower precisions."""
+"""Loads an RGB classifier from timm, a checkpoint or transformers, exports it, and checks its lower precisions."""
 
 import functools
 from pathlib import Path
@@ -10,6 +10,8 @@ from ...common.files import checksum
 from ...common.host import core_count
 from ...models.presets import DEFAULT, PRESETS, Preset, weights_of
 from ...models.weights.errors import in_short
+from ...models.weights.processors import Processor
+from ...models.weights.repository import Repository
 from ...models.weights.sources import SWIN_T_WEIGHTS
 from ..errors import BenchFailed
 from ..evaluation.quality import Check
@@ -112,6 +114,23 @@ class RgbWeights(Baseline):
             std=config["std"],
             classes=model.num_classes,
         )
+
+
+class TransformersWeights(RgbWeights):
+    """A classifier of transformers', for the general runtimes."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository, self.identity = repository, repository.checksums()
+        self.original = self.name = repository.name
+
+    def _load(self) -> Any:
+        from ...models.weights.from_transformers import OneOutput
+
+        return OneOutput(self._repository, "classify").eval()
+
+    def _recipe_of(self, model: Any) -> Preprocessing:
+        spec = Processor(self._repository).square()
+        return Preprocessing.model_validate(vars(spec) | {"classes": len(self._repository.labels)})
 
 
 def _timm_model(name: str, checkpoint: Path | None) -> Any:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ...hub.load import load
+from ...models.weights.repository import Repository
 from ..baselines.baseline import Baseline
 from ..baselines.runtimes import REFERENCE, USUAL
 from ..baselines.same_engine import load_on_pixels
@@ -46,6 +47,13 @@ def same_backend(name: str, model: str, backend: str) -> Contender:
 
 def usual(baseline: Baseline) -> Contender:
     return _rgb("usual", Role.REFERENCE, baseline, Choice(baseline.graph(), REFERENCE, USUAL), REFERENCE.name)
+
+
+def in_transformers(repository: Repository) -> Contender:
+    from ..baselines.transformers_model import TransformersModel
+
+    load, service = partial(TransformersModel, repository), (TransformersModel.__module__, str(repository.folder))
+    return Contender(f"{repository.name} in transformers", Role.REFERENCE, load, service, runs_on="torch, float32")
 
 
 def tuned(baseline: Baseline, choices: Sequence[Choice]) -> list[Contender]:

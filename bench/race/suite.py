@@ -32,7 +32,18 @@ from .workloads import Workload, made_up
 
 LEAST_CALIBRATION, MOST_CALIBRATION = 32, 100  # images
 BUSY = 15  # per cent of the processors' time
-LIBRARIES = ("dcformer", "numba", "pillow", "onnxruntime", "onnxruntime-gpu", "openvino", "nncf", "torch", "uvicorn")
+LIBRARIES = (
+    "dcformer",
+    "numba",
+    "pillow",
+    "onnxruntime",
+    "onnxruntime-gpu",
+    "openvino",
+    "nncf",
+    "torch",
+    "transformers",
+    "uvicorn",
+)
 
 
 def run(options: BenchOptions, show: Show) -> Report:
@@ -68,7 +79,7 @@ def run(options: BenchOptions, show: Show) -> Report:
             raced = [file for workload in workloads for file in workload.files]
             choices, candidates = tune(cpu.baseline, calibration, raced, options.plan, show)
             notes += [*cpu.notes, *_calibration_note(calibration, candidates)]
-            rgb = [contenders.usual(cpu.baseline), *contenders.tuned(cpu.baseline, choices)]
+            rgb = [cpu.reference or contenders.usual(cpu.baseline), *contenders.tuned(cpu.baseline, choices)]
             rows = [replace(row, comparable=cpu.comparable) for row in rgb] + cpu.ours
         rows += [contenders.running(options.against)] if options.against else []
         with entered([replace(row, task=manifest.task) for row in rows], show) as entrants:

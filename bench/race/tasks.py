@@ -7,13 +7,14 @@ from typing import Any
 
 from ...export.detection.agreement import same_objects
 from ...models.detr.coco import CATEGORIES
+from ...models.weights.repository import Repository
 from ...runtime.bundle.folder import Bundle
 from ...runtime.results import Detections
 from ...runtime.tasks.classify import CLASSIFY
 from ...runtime.tasks.detect import DETECT
 from ...training.detection.scores import average_precision, coco_results
 from ..baselines.baseline import Baseline
-from ..baselines.classifier_weights import RgbWeights
+from ..baselines.classifier_weights import RgbWeights, TransformersWeights
 from ..errors import BenchFailed
 from ..evaluation.quality import Accuracy, Agreement, TopClasses
 from . import contenders
@@ -29,6 +30,7 @@ class CpuRows:
     ours: list[Contender]  # those that run on our backends
     comparable: bool = True  # whether the baseline has our models' classes
     notes: Sequence[str] = ()
+    reference: Contender | None = None  # the model as its publisher serves it, where that is not the usual RGB row
 
 
 @dataclass(frozen=True)
@@ -42,14 +44,18 @@ class RacedTask[A]:
 
 
 def _classifier_rows(options: BenchOptions, bundles: Sequence[Bundle]) -> CpuRows:
-    weights = RgbWeights(options.baseline, options.architecture, bundles[0].manifest.weights)
+    repository, reference = Repository.find(options.baseline or options.models[0]), None
+    if repository and not repository.is_timm:
+        weights, reference = TransformersWeights(repository), contenders.in_transformers(repository)
+    else:
+        weights = RgbWeights(options.baseline, options.architecture, bundles[0].manifest.weights)
     own = [contenders.same_backend(weights.original, options.models[0], "cpu")]
     own += [contenders.ours(model, "cpu") for model in options.models]
     theirs = weights.recipe.classes
     if {len(bundle.manifest.labels) for bundle in bundles} == {theirs}:
-        return CpuRows(weights, own)
+        return CpuRows(weights, own, reference=reference)
     note = f"No answers are compared: the RGB weights have {theirs} classes, and one of our models has not."
-    return CpuRows(weights, [replace(row, comparable=False) for row in own], comparable=False, notes=[note])
+    return CpuRows(weights, [replace(row, comparable=False) for row in own], False, [note], reference)
 
 
 def _detector_rows(options: BenchOptions, bundles: Sequence[Bundle]) -> CpuRows:

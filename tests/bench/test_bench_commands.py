@@ -116,3 +116,22 @@ def test_bench_stops_at_once_where_their_service_refuses(their_service, tmp_path
     their_service.status, their_service.reply = 401, b"no key"
     done = dcformer("bench", "--against", their_service.url, "--out", tmp_path)
     assert done.returncode == 1 and done.stderr.count("\n") == 1 and "401: no key" in done.stderr
+
+
+@pytest.mark.slow
+def test_bench_races_a_model_of_transformers_against_its_own_original(data, tmp_path, monkeypatch):
+    from tiny_transformers import saved
+
+    saved("vit", tmp_path / "pets")
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache/kernels").symlink_to(cache_folder() / "kernels")
+    monkeypatch.setenv("DCFORMER_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(baseline, "MADE_UP_SEEDS", baseline.MADE_UP_SEEDS[:2])
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    words = "bench", data, "--model", tmp_path / "pets", "--out", tmp_path, "--device=cpu", "--clients=1"
+    done = CliRunner().invoke(app, [*map(str, words), "--rounds=1", "--seconds=0"], catch_exceptions=False)
+    assert done.exit_code == 0, done.stderr
+    (race,) = Report.model_validate_json((tmp_path / "report.json").read_bytes()).races
+    theirs, tuned, _, ours = race.rows
+    assert (theirs.name, tuned.name, ours.name) == ("pets in transformers", "tuned RGB pets", "pets")
+    assert ours.agreement and tuned.agreement
