@@ -46,9 +46,10 @@ def load_network(repository: Repository) -> Any:
         if name == _TOWERS["clip"] and kind == "clip":  # its vision_config may name another
             options["projection_dim"] = repository.config.get("projection_dim", 512)
         options["ignore_mismatched_sizes"] = True  # so that they can be named below
-        network, report = cls.from_pretrained(
+        loaded: Any = cls.from_pretrained(
             repository.folder, dtype=torch.float32, attn_implementation=None, weights_only=True, **options
         )
+    network, report = loaded
     if mismatched := sorted(report["mismatched_keys"]):
         raise BadCheckpoint(f"{mismatched[0][0]} of {repository.origin} has another shape than its config.json says")
     unread = ("num_batches_tracked", "mask_token", *["pooler."] * (kind in _BY_CLASS_TOKEN))

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-_RESNETS = {  # by the blocks of the second and third stages, and the first 3×3 convolution's outputs and inputs
+# By the blocks of the second and third stages, the first 3×3 convolution's outputs and inputs, and bottlenecks.
+_RESNETS: dict[tuple[int, ...], str] = {
     (2, 2, 64, 64, False): "resnet18",
     (4, 6, 64, 64, False): "resnet34",
     (4, 6, 64, 64, True): "resnet50",
