@@ -26,7 +26,7 @@ test-arm: .venv/installed-dev
 		python=$(shell cat .python-version) libstdcxx sysroot_linux-aarch64=2.28
 	$(BIN)/pip install --quiet --no-warn-conflicts --upgrade --target $(ARM)/site --only-binary=:all: \
 		$(foreach glibc,17 27 28,--platform manylinux_2_$(glibc)_aarch64) \
-		joblib numba platformdirs pydantic pytest safetensors pillow
+		filelock joblib numba platformdirs psutil pydantic pytest safetensors pillow
 	ln -sfn $(CURDIR) $(ARM)/site/dcformer
 	DCFORMER_TEST_ARM="qemu-aarch64-static -cpu neoverse-n1 -L $(ARM)/aarch64-conda-linux-gnu/sysroot \
 		-E PYTHONPATH=$(ARM)/site -E LD_LIBRARY_PATH=$(ARM)/lib $(ARM)/bin/python" $(BIN)/pytest -m arm $(ARGS)
